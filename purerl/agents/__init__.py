@@ -1,0 +1,1 @@
+"""One module per algorithm, with its config. Agents know no environment."""

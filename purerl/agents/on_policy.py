@@ -1,0 +1,277 @@
+"""The on-policy actor-critic: estimate advantages, then descend a loss over shuffled minibatches."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+
+from purerl.agents.value_scale import from_critic, reward_scale, to_critic
+from purerl.core.agent import Agent, Metrics, TrainState
+from purerl.core.config import Coefficient, Config, Count, Flag, Fraction, Limit
+from purerl.core.env import EnvSpec
+from purerl.core.rollout import Rollout, Row
+from purerl.core.spaces import Box
+from purerl.networks import inputs
+from purerl.networks.actor_critic import ActorCritic
+from purerl.networks.distributions import ActionDistribution
+from purerl.ops.actions import to_env_units
+from purerl.ops.descent import Descent
+from purerl.ops.finite import finite_rows, zero_nonfinite
+from purerl.ops.losses import approximate_kl
+from purerl.ops.moments import Moments
+from purerl.ops.returns import generalized_advantages, running_returns
+from purerl.ops.shuffle import permutations
+
+
+class Prediction(struct.PyTreeNode):
+    """What the networks make of one stored transition.
+
+    Attributes:
+        log_prob: Of the action that was taken.
+        entropy: Of the policy.
+        value: The critic's output, in its own units.
+    """
+
+    log_prob: jax.Array
+    entropy: jax.Array
+    value: jax.Array
+
+
+class Sample(struct.PyTreeNode):
+    """One stored transition, ready for a loss.
+
+    Attributes:
+        row: Its fields in the rollout.
+        old: The prediction of the networks that collected it.
+        advantage: Normalised over the rollout, if `normalize_advantages` is on.
+        target: For the critic, in its own units.
+    """
+
+    row: Row
+    old: Prediction
+    advantage: jax.Array
+    target: jax.Array
+
+
+class OnPolicyConfig(Config):
+    """The fields of the on-policy algorithms, which differ only in their `loss`.
+
+    Attributes:
+        num_epochs: Passes over each rollout.
+        num_minibatches: Gradient steps in each pass. It must divide `num_envs * num_steps`.
+        gae_lambda: From one-step advantages at 0 to whole returns at 1.
+        entropy_coef: The weight of the policy's entropy.
+        value_coef: The weight of the critic's plain squared error.
+        normalize_advantages: Standardise the advantages of each rollout.
+        normalize_value: Have the critic learn standardised returns.
+        normalize_reward: Divide rewards by the spread of their discounted sums.
+        desired_kl: Adapt the learning rate to keep each iteration's KL near this. None is off.
+    """
+
+    num_epochs: Count = 4
+    num_minibatches: Count = 8
+    gae_lambda: Fraction = 0.95
+    entropy_coef: Coefficient = 0.0
+    value_coef: Coefficient = 0.5
+    normalize_advantages: Flag = True
+    normalize_value: Flag = True
+    normalize_reward: Flag = False
+    desired_kl: Limit = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _minibatch_size(self.num_envs * self.num_steps, self.num_minibatches)
+        if self.normalize_advantages and self.num_envs * self.num_steps == 1:
+            raise ValueError(
+                "num_envs * num_steps is 1, and a lone advantage normalises to 0; "
+                "raise either, or set normalize_advantages=False."
+            )
+
+    def loss(self, new: Prediction, sample: Sample) -> tuple[jax.Array, Metrics]:
+        """The loss of one transition, and scalars to log. Both are averaged over minibatches."""
+        raise NotImplementedError(f"Give {type(self).__name__} a loss, or use purerl.PPOConfig.")
+
+    def build(self, spec: EnvSpec) -> Agent:
+        agent = _OnPolicyAgent(self, spec)
+        return Agent(init=agent.init, act=agent.act, update=agent.update, value=agent.value)
+
+
+class _OnPolicyAgent:
+    def __init__(self, cfg: OnPolicyConfig, spec: EnvSpec) -> None:
+        self.cfg, self.spec = cfg, spec
+        self.networks = ActorCritic(cfg, spec)
+        self.descent = Descent.from_config(cfg, self.networks.roles)
+
+    def init(self, key: jax.Array) -> TrainState:
+        cfg, params = self.cfg, self.networks.init(key)
+        normalizers, extras = {}, {}
+        if cfg.normalize_obs:
+            normalizers["obs"] = inputs.empty_moments(self.spec.observation_space)
+        if cfg.normalize_value:
+            normalizers["value"] = Moments.empty()
+        if cfg.normalize_reward:
+            normalizers["reward"] = Moments.empty()
+            extras["running_return"] = jnp.zeros(cfg.num_envs, jnp.float32)
+        if cfg.desired_kl is not None:
+            extras["rate_factor"] = jnp.ones((), jnp.float32)
+        return TrainState(
+            spec=self.spec,
+            params=params,
+            opt_state=self.descent.init(params),
+            normalizers=normalizers,
+            extras=extras,
+        )
+
+    def act(
+        self, state: TrainState, memory: None, row: Row, key: jax.Array, *, greedy: bool = False
+    ) -> tuple[None, Row]:
+        space = self.spec.action_space
+
+        def act_once(obs: Any, key: jax.Array) -> Row:
+            policy = self.networks.policy(state.params, state.normalizers.get("obs"), obs)
+            raw_action = policy.mode() if greedy else policy.sample(key)
+            if not isinstance(space, Box):
+                return {"action": raw_action.astype(space.dtype)}
+            action = to_env_units(space, policy.squash(raw_action))
+            return {"action": action, "raw_action": raw_action}
+
+        num_envs = len(jax.tree.leaves(row["obs"])[0])
+        return memory, jax.vmap(act_once)(row["obs"], jax.random.split(key, num_envs))
+
+    def value(self, state: TrainState, obs: Any, action: Any = None) -> jax.Array:
+        output = self._critic(state, obs)
+        return from_critic(state.normalizers, output) * reward_scale(state.normalizers)
+
+    def update(
+        self, state: TrainState, rollout: Rollout, key: jax.Array
+    ) -> tuple[TrainState, Metrics]:
+        read = (rollout.obs, rollout.action, rollout.reward, rollout.next_obs)
+        valid = finite_rows(read, rollout.terminated.shape)
+        rollout = zero_nonfinite(rollout)
+
+        state, samples, explained_variance = self._estimate(state, rollout, valid)
+        state, metrics = self._optimize(state, samples, valid, key)
+        if self.cfg.normalize_obs:
+            # Last, so that the losses see each observation as the policy did when it acted.
+            moments = inputs.update_moments(
+                self.spec.observation_space, state.normalizers["obs"], rollout.obs, valid
+            )
+            state = state.replace(normalizers=state.normalizers | {"obs": moments})
+        return state, metrics | {
+            "explained_variance": explained_variance,
+            "nonfinite_count": (~valid).sum(),
+        }
+
+    def _estimate(
+        self, state: TrainState, rollout: Rollout, valid: jax.Array
+    ) -> tuple[TrainState, Sample, jax.Array]:
+        """Advantages and targets, with the value and reward normalisers brought up to date."""
+        cfg, normalizers, extras = self.cfg, dict(state.normalizers), dict(state.extras)
+        discount = cfg.gamma ** rollout.extras.get("duration", 1)
+        if cfg.normalize_reward:
+            ended = rollout.terminated | rollout.truncated
+            extras["running_return"], sums = running_returns(
+                extras["running_return"], rollout.reward, ended, discount
+            )
+            normalizers["reward"] = normalizers["reward"].update(sums, valid)
+
+        old = jax.vmap(jax.vmap(lambda row: self._predict(state, row)))(rollout.fields())
+        value = from_critic(normalizers, old.value)
+        advantage = generalized_advantages(
+            # An invalid row ends its episode with no surprise, so nothing leaks from it.
+            reward=jnp.where(valid, rollout.reward / reward_scale(normalizers), value),
+            value=value,
+            next_value=from_critic(normalizers, self._critic(state, rollout.next_obs)),
+            terminated=rollout.terminated | ~valid,
+            truncated=rollout.truncated,
+            discount=discount,
+            gae_lambda=cfg.gae_lambda,
+        )
+        target = value + advantage
+
+        of_advantage, of_target = Moments.of(advantage, valid), Moments.of(target, valid)
+        explained_variance = 1 - jnp.square(of_advantage.deviation / of_target.deviation)
+        if cfg.normalize_advantages:
+            advantage = of_advantage.normalize(advantage)
+        if cfg.normalize_value:
+            normalizers["value"] = normalizers["value"].update(target, valid)
+        samples = Sample(rollout.fields(), old, advantage, to_critic(normalizers, target))
+        return state.replace(normalizers=normalizers, extras=extras), samples, explained_variance
+
+    def _optimize(
+        self, state: TrainState, samples: Sample, valid: jax.Array, key: jax.Array
+    ) -> tuple[TrainState, Metrics]:
+        cfg, rows = self.cfg, valid.size
+        pool = jax.tree.map(lambda x: x.reshape(rows, *x.shape[2:]), (samples, valid))
+
+        def loss(params: Any, indices: jax.Array) -> tuple[jax.Array, Metrics]:
+            minibatch, counted = jax.tree.map(lambda x: x[indices], pool)
+            terms = jax.vmap(lambda x: self._terms(state.replace(params=params), x))(minibatch)
+            count = jnp.maximum(counted.sum(dtype=jnp.float32), 1)
+            means = {name: jnp.where(counted, x, 0).sum() / count for name, x in terms.items()}
+            return means["loss"], means
+
+        minibatches = permutations(key, cfg.num_epochs, rows).reshape(
+            -1, _minibatch_size(rows, cfg.num_minibatches)
+        )
+        descent = self.descent.scaled(state.extras.get("rate_factor", 1.0))
+        params, opt_state, by_step = descent.run(loss, state.params, state.opt_state, minibatches)
+
+        skipped = by_step.pop("skipped")
+        steps_taken = jnp.maximum((~skipped).sum(dtype=jnp.float32), 1)
+        metrics = {name: jnp.where(skipped, 0, x).sum() / steps_taken for name, x in by_step.items()}
+        metrics |= {"learning_rate": descent.rates["actor"], "skipped_update_count": skipped.sum()}
+        extras = dict(state.extras)
+        if cfg.desired_kl is not None:
+            kl_share = metrics["approx_kl"] / cfg.desired_kl
+            extras["rate_factor"] = _adapt_rate(extras["rate_factor"], kl_share)
+        return state.replace(params=params, opt_state=opt_state, extras=extras), metrics
+
+    def _terms(self, state: TrainState, sample: Sample) -> Metrics:
+        new = self._predict(state, sample.row)
+        loss, logged = self.cfg.loss(new, sample)
+        kl = approximate_kl(new.log_prob - sample.old.log_prob)
+        terms = {"entropy": new.entropy, "approx_kl": kl, **logged, "loss": loss}
+        for name, term in terms.items():
+            if jnp.shape(term):
+                raise ValueError(
+                    f"{type(self.cfg).__name__}.loss gives {name!r} the shape {jnp.shape(term)}; "
+                    "it sees one transition, so return scalars."
+                )
+        return {name: jnp.asarray(term, jnp.float32) for name, term in terms.items()}
+
+    def _predict(self, state: TrainState, row: Row) -> Prediction:
+        policy: ActionDistribution
+        policy, value = self.networks(state.params, state.normalizers.get("obs"), row["obs"])
+        name = "raw_action" if isinstance(self.spec.action_space, Box) else "action"
+        if name not in row:
+            raise ValueError(
+                f"The rollout has no {name!r}; collect it with this agent's act, as in "
+                "chain(partial(agent.act, state), EnvBatch(env, num_envs))."
+            )
+        return Prediction(policy.log_prob(row[name]), policy.entropy(row[name]), value)
+
+    def _critic(self, state: TrainState, obs: Any) -> jax.Array:
+        def critic(obs: Any) -> jax.Array:
+            return self.networks.value(state.params, state.normalizers.get("obs"), obs)
+
+        for _ in inputs.batch_shape(self.spec.observation_space, obs):
+            critic = jax.vmap(critic)
+        return critic(obs)
+
+
+def _minibatch_size(rows: int, num_minibatches: int) -> int:
+    if rows % num_minibatches:
+        fitting = [n for n in range(1, min(rows, 2 * num_minibatches) + 1) if rows % n == 0]
+        raise ValueError(
+            f"num_minibatches is {num_minibatches}, which does not divide the {rows} rows of "
+            f"num_envs * num_steps; use one of {fitting[-4:]}."
+        )
+    return rows // num_minibatches
+
+
+def _adapt_rate(factor: jax.Array, kl_share: jax.Array) -> jax.Array:
+    """Slow down beyond twice the desired KL, and speed up below half of it."""
+    change = jnp.where(kl_share > 2, 1 / 1.5, jnp.where(kl_share < 0.5, 1.5, 1.0))
+    return jnp.clip(factor * change, 0.01, 10.0)

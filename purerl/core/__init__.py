@@ -1,0 +1,1 @@
+"""Types, spaces, steps and the config base. Imports nothing else of purerl."""

@@ -1,0 +1,152 @@
+"""The fields that every algorithm has."""
+
+import copy
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, Self
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import optax
+
+from purerl.core import checks
+from purerl.core.agent import Agent
+from purerl.core.env import EnvSpec
+from purerl.core.frozen import LEAF, FrozenTree
+from purerl.core.options import check_options
+from purerl.core.schedules import Schedule, check_schedule
+
+OptimizerFactory = Callable[[Any], optax.GradientTransformation]
+
+Count = Annotated[int, checks.count]
+Flag = Annotated[bool, checks.flag]
+Fraction = Annotated[float, checks.fraction]
+Coefficient = Annotated[float, checks.non_negative]
+Limit = Annotated[float | None, checks.positive_or_off]
+
+ACTIVATIONS = ("elu", "gelu", "leaky_relu", "relu", "selu", "silu", "swish", "tanh")
+_MAX_ITERATIONS = 2**31 - 1
+
+
+def _activation(name: str, value: Any) -> Any:
+    if not callable(value) and value not in ACTIVATIONS:
+        raise ValueError(f"{name} is {value!r}. {checks.suggest(value, ACTIVATIONS)}")
+    return value
+
+
+def _module(name: str, value: Any) -> nn.Module:
+    if not isinstance(value, nn.Module):
+        raise ValueError(f"{name} is {value!r}; use an instance of a flax.linen.Module.")
+    return value
+
+
+def _optimizer(name: str, value: Any) -> OptimizerFactory | None:
+    if value is not None and not callable(value):
+        shown = "a finished optimiser" if hasattr(value, "update") else repr(value)
+        raise ValueError(
+            f"{name} is {shown}; use a function of the learning rate, such as optax.adamw or "
+            "lambda rate: optax.sgd(rate, momentum=0.9), so that sweeps and schedules reach it."
+        )
+    return value
+
+
+class Config(FrozenTree):
+    """The base of every algorithm's config: frozen, keyword-only, and a pytree.
+
+    What sets a shape is static. Rates, coefficients, and the floats and arrays among
+    `env_options` are leaves, which can be traced and vmapped. Steps are counted in transitions,
+    summed over environments.
+
+    Attributes:
+        env: An id such as "gymnax/CartPole-v1", an `Env`, or a gymnax or Brax environment.
+        env_options: Keyword arguments for `make_env`.
+        total_timesteps: The length of the run, rounded up to whole iterations.
+        num_envs: Environments that run side by side.
+        num_steps: Steps that each of them takes in an iteration.
+        gamma: The discount.
+        learning_rate: One rate, or a dict with a rate for each role.
+        max_grad_norm: Each role's gradient is scaled down to this norm. None is off.
+        hidden_sizes: The hidden layers of the built-in networks.
+        activation: Their activation, by name or as a function.
+        normalize_obs: Standardise observations by their running moments.
+        networks: Your own flax modules, by role.
+        optimizer: `learning_rate -> optax optimiser`, or a dict of them by role. None is Adam.
+        schedules: By field, a function of progress in [0, 1] that multiplies it.
+        num_logs: Log points in the run, at most one an iteration.
+        eval_episodes: Greedy episodes at each log point, reported as `eval_return`.
+    """
+
+    env: Any
+    env_options: Annotated[Mapping[str, Any], LEAF, check_options] = dataclasses.field(
+        default_factory=dict
+    )
+    total_timesteps: Count = 500_000
+    num_envs: Count = 16
+    num_steps: Count = 128
+    gamma: Fraction = 0.99
+    learning_rate: Annotated[
+        float | Mapping[str, float], checks.one_or_by_role(checks.non_negative)
+    ] = 1e-3
+    max_grad_norm: Limit = 0.5
+    hidden_sizes: Annotated[tuple[int, ...], checks.sequence_of(checks.count, "(64, 64)")] = (
+        64,
+        64,
+    )
+    activation: Annotated[str | Callable[[Any], Any], _activation] = "tanh"
+    normalize_obs: Flag = True
+    networks: Annotated[
+        Mapping[str, nn.Module], checks.mapping_of(_module, "{'actor': MyActor()}")
+    ] = dataclasses.field(default_factory=dict)
+    optimizer: Annotated[
+        OptimizerFactory | Mapping[str, OptimizerFactory] | None, checks.one_or_by_role(_optimizer)
+    ] = None
+    schedules: Annotated[
+        Mapping[str, Schedule],
+        checks.mapping_of(check_schedule, "{'learning_rate': purerl.LinearSchedule()}"),
+    ] = dataclasses.field(default_factory=dict)
+    num_logs: Count = 100
+    eval_episodes: Annotated[int, checks.whole(0)] = 0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in self.schedules:
+            if name not in hyperparameters(self):
+                raise ValueError(
+                    f"schedules has {name!r}, which is not a rate or coefficient that is on. "
+                    f"{checks.suggest(name, hyperparameters(self))}"
+                )
+        if self.num_iterations > _MAX_ITERATIONS:
+            raise ValueError(
+                f"total_timesteps is {self.total_timesteps:,}, which takes over "
+                f"{_MAX_ITERATIONS:,} iterations; lower it, or raise num_envs or num_steps."
+            )
+
+    @property
+    def num_iterations(self) -> int:
+        """Rounds of collecting `num_envs * num_steps` transitions and updating."""
+        return -(-self.total_timesteps // (self.num_envs * self.num_steps))
+
+    def build(self, spec: EnvSpec) -> Agent:
+        """The agent for an environment. A new algorithm overrides this.
+
+        It is called while tracing, with the schedules already applied to the fields.
+        """
+        raise NotImplementedError(
+            f"{type(self).__name__} names no algorithm; use purerl.PPOConfig, or override build."
+        )
+
+    def _at(self, iteration: Any) -> Self:
+        """This config with the values that its schedules give at `iteration`, all in float32."""
+        progress = jnp.minimum(jnp.float32(iteration) / self.num_iterations, 1.0)
+        current = copy.copy(self)
+        for name, value in hyperparameters(self).items():
+            factor = self.schedules[name](progress) if name in self.schedules else 1.0
+            vars(current)[name] = jax.tree.map(lambda x, f=factor: jnp.float32(x * f), value)
+        return current
+
+
+def hyperparameters(cfg: Config) -> dict[str, Any]:
+    """The rates and coefficients that are on: all that a schedule may act on."""
+    values = {name: getattr(cfg, name) for name in cfg._leaves if name != "env_options"}
+    return {name: value for name, value in values.items() if value is not None}

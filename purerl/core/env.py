@@ -1,0 +1,108 @@
+"""What an environment is, and what an agent may know of one."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+from flax import struct
+
+from purerl.core.spaces import ObservationSpace, Space
+
+
+class TimeStep(struct.PyTreeNode):
+    """The outcome of one action.
+
+    Attributes:
+        obs: The observation that follows it, also when the episode has ended.
+        reward: A scalar.
+        terminated: The task has ended, so the future is worth nothing.
+        truncated: The episode is cut short, and the future still counts. The library applies
+            `max_episode_steps` itself; this is for other cuts.
+        extras: Named arrays. Rollouts keep them, and evaluation sums the scalars by episode.
+        duration: The simulator steps that the action took, or None where it is always one.
+    """
+
+    obs: Any
+    reward: Any
+    terminated: Any
+    truncated: Any = False
+    extras: Mapping[str, Any] = struct.field(default_factory=dict)
+    duration: Any = None
+
+
+class Env:
+    """One unbatched environment, as pure functions with no auto-reset.
+
+    The library batches it, resets it, counts its episodes and applies its time limit. Compiled
+    programs are kept by environment object, so make a new one instead of changing an attribute.
+    """
+
+    observation_space: ObservationSpace
+    action_space: Space
+    max_episode_steps: int | None = None
+
+    def reset(self, key: jax.Array) -> tuple[Any, Any]:
+        """Start an episode. Returns `state, obs`."""
+        raise NotImplementedError(f"Give {type(self).__name__} a reset(key) -> (state, obs).")
+
+    def step(self, key: jax.Array, state: Any, action: jax.Array) -> tuple[Any, TimeStep]:
+        """Take one action. Returns `state, TimeStep`."""
+        raise NotImplementedError(
+            f"Give {type(self).__name__} a step(key, state, action) -> (state, TimeStep)."
+        )
+
+
+class _FromInner:
+    """An attribute read from the wrapped environment, until the wrapper sets its own."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, wrapper: Any, owner: type) -> Any:
+        return self if wrapper is None else getattr(wrapper.env, self.name)
+
+
+class Wrapper(Env):
+    """An environment that leaves all it does not override to `env`."""
+
+    observation_space: Any = _FromInner()
+    action_space: Any = _FromInner()
+    max_episode_steps: Any = _FromInner()
+
+    def __init__(self, env: Env) -> None:
+        if not isinstance(env, Env):
+            raise TypeError(
+                f"{type(self).__name__} wraps a purerl.Env, not {env!r}; "
+                "pass it through purerl.make_env first."
+            )
+        self.env = env
+
+    def reset(self, key: jax.Array) -> tuple[Any, Any]:
+        return self.env.reset(key)
+
+    def step(self, key: jax.Array, state: Any, action: jax.Array) -> tuple[Any, TimeStep]:
+        return self.env.step(key, state, action)
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "env" or name.startswith("_"):
+            raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
+        return getattr(self.env, name)
+
+
+@dataclasses.dataclass(frozen=True)
+class EnvSpec:
+    """All that an agent knows of its environment.
+
+    Attributes:
+        observation_space: A space, or a dict of spaces.
+        action_space: A space.
+        extras: The shape and dtype of each entry of `TimeStep.extras`.
+    """
+
+    observation_space: ObservationSpace
+    action_space: Space
+    extras: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+
+    def __hash__(self) -> int:
+        return hash((*jax.tree.leaves(self.observation_space), self.action_space))

@@ -1,0 +1,98 @@
+"""The machinery under configs: frozen, checked, keyword-only dataclasses that are pytrees."""
+
+import dataclasses
+import inspect
+import re
+from typing import Any, ClassVar, Self, dataclass_transform
+
+import jax
+
+from purerl.core import checks
+from purerl.core.static import Static
+
+LEAF = "leaf"
+"""Marks an `Annotated` field as a leaf, where its type does not."""
+
+
+@dataclass_transform(kw_only_default=True, frozen_default=True)
+class FrozenTree:
+    """Subclasses declare fields as a dataclass does, with no decorator.
+
+    A field whose type mentions `float` is a pytree leaf, and the others are static. A field
+    declared as `Annotated[type, check]` passes through that check, in subclasses too.
+    """
+
+    _leaves: ClassVar[tuple[str, ...]] = ()
+    _checks: ClassVar[dict[str, checks.Check]] = {}
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
+    def __init_subclass__(cls) -> None:
+        annotations = inspect.get_annotations(cls)
+        for name in getattr(cls, "__dataclass_fields__", {}):
+            if name in vars(cls) and name not in annotations:
+                raise TypeError(
+                    f"{cls.__name__}.{name} has no type, so its new default would be ignored. "
+                    f"Write it as `{name}: <type> = {vars(cls)[name]!r}`."
+                )
+        dataclasses.dataclass(frozen=True, kw_only=True, eq=False)(cls)
+        # Ours are inherited, and a subclass that adds @dataclass(frozen=True) is not refused.
+        del cls.__setattr__, cls.__delattr__
+
+        cls._checks = dict(cls._checks)
+        for field in dataclasses.fields(cls):
+            marks = getattr(field.type, "__metadata__", ())
+            cls._checks |= {field.name: mark for mark in marks if callable(mark)}
+            is_leaf = LEAF in marks or re.search(r"\b(float|Array)\b", str(field.type))
+            if is_leaf and field.name not in cls._leaves:
+                cls._leaves += (field.name,)
+        jax.tree_util.register_pytree_with_keys(cls, cls._flatten, cls._unflatten)
+
+    def __new__(cls, *positional: Any, **values: Any) -> Self:
+        if positional:
+            raise TypeError(f"{cls.__name__} takes fields by name, as in env={positional[0]!r}.")
+        names = [field.name for field in dataclasses.fields(cls)]
+        for name in values:
+            if name not in names:
+                raise TypeError(
+                    f"{cls.__name__} has no field {name!r}. {checks.suggest(name, names)}"
+                )
+        return super().__new__(cls)
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            default = _unchecked if field.name in self._leaves else checks.concrete
+            check = self._checks.get(field.name, default)
+            vars(self)[field.name] = check(field.name, getattr(self, field.name))
+
+    def replace(self, **changes: Any) -> Self:
+        """A checked copy with some fields changed."""
+        return dataclasses.replace(self, **changes)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise dataclasses.FrozenInstanceError(
+            f"A {type(self).__name__} cannot change; make another with .replace({name}=...)."
+        )
+
+    def __delattr__(self, name: str) -> None:
+        self.__setattr__(name, None)
+
+    def __eq__(self, other: object) -> bool:
+        return type(self) is type(other) and Static(vars(self)) == Static(vars(other))
+
+    def __hash__(self) -> int:
+        return hash(Static(vars(self)))
+
+    def _flatten(self) -> tuple[list[Any], Static]:
+        leaves = [(jax.tree_util.GetAttrKey(name), vars(self)[name]) for name in self._leaves]
+        return leaves, Static({k: v for k, v in vars(self).items() if k not in self._leaves})
+
+    @classmethod
+    def _unflatten(cls, static: Static, leaves: Any) -> Self:
+        # No checks here: JAX unflattens with placeholders, as for eval_shape and in_axes.
+        tree = object.__new__(cls)
+        vars(tree).update(static.value, **dict(zip(cls._leaves, leaves, strict=True)))
+        return tree
+
+
+def _unchecked(name: str, value: Any) -> Any:
+    return value

@@ -1,0 +1,51 @@
+"""Stored experience."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from flax import struct
+
+from purerl.core import checks
+
+Row = dict[str, Any]
+"""The named fields of one time step."""
+
+STANDARD_FIELDS = ("obs", "action", "reward", "next_obs", "terminated", "truncated")
+
+
+class Rollout(struct.PyTreeNode):
+    """Rows stacked over time: each array is `[T, N, ...]`. A field that no step wrote is None.
+
+    Attributes:
+        obs: The raw observation that the action answers.
+        action: In the environment's units.
+        reward: The reward for this row's action.
+        next_obs: The observation after the action, before any reset.
+        terminated: The task ended with this action.
+        truncated: The episode was cut after this action, and not terminated.
+        extras: Every other field, by name.
+    """
+
+    obs: Any = None
+    action: Any = None
+    reward: Any = None
+    next_obs: Any = None
+    terminated: Any = None
+    truncated: Any = None
+    extras: Mapping[str, Any] = struct.field(default_factory=dict)
+
+    @classmethod
+    def from_fields(cls, fields: Row) -> "Rollout":
+        extras = {name: value for name, value in fields.items() if name not in STANDARD_FIELDS}
+        return cls(**{name: fields.get(name) for name in STANDARD_FIELDS}, extras=extras)
+
+    def fields(self) -> Row:
+        """The standard fields and the extras, in one dict."""
+        standard = {name: getattr(self, name) for name in STANDARD_FIELDS}
+        return {name: x for name, x in standard.items() if x is not None} | dict(self.extras)
+
+    def __getitem__(self, name: str) -> Any:
+        fields = self.fields()
+        if name not in fields:
+            raise KeyError(f"The rollout has no field {name!r}. {checks.suggest(name, fields)}")
+        return fields[name]

@@ -1,0 +1,1 @@
+"""Environments: the registry, the suites' adapters, checking and batching."""

@@ -1,0 +1,86 @@
+"""A batch of environments as a step: time limits, final observations and fresh resets."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+
+from purerl.core import checks
+from purerl.core.env import Env
+from purerl.core.rollout import Row
+from purerl.envs.checked import checked
+from purerl.ops.finite import finite_rows
+
+# A state this large is taken as a sign of a dear reset, such as a physics engine's.
+_DEAR_RESET_BYTES = 512
+
+
+class BatchState(struct.PyTreeNode):
+    """Each environment's own state, its observation, and the steps since its episode began."""
+
+    state: Any
+    obs: Any
+    time: jax.Array
+
+
+class EnvBatch:
+    """`num_envs` copies of an environment, as a step whose carry comes from `reset`.
+
+    Each row begins with its `obs` and `first`. It reads `action`, and writes `reward`, `next_obs`,
+    `terminated`, `truncated`, the environment's extras and, if there is one, `duration`. An episode
+    whose observation is not finite is truncated, so that a simulation that blew up starts again.
+    """
+
+    def __init__(self, env: Env, num_envs: int) -> None:
+        self.env = checked(env)
+        self.num_envs = checks.count("num_envs", num_envs)
+
+    def reset(self, key: jax.Array) -> BatchState:
+        state, obs = jax.vmap(self.env.reset)(jax.random.split(key, self.num_envs))
+        return BatchState(state, obs, jnp.zeros(self.num_envs, jnp.int32))
+
+    def observe(self, carry: BatchState) -> Row:
+        return {"obs": carry.obs, "first": carry.time == 0}
+
+    def __call__(self, carry: BatchState, row: Row, key: jax.Array) -> tuple[BatchState, Row]:
+        step_key, reset_key = jax.random.split(key)
+        keys = jax.random.split(step_key, self.num_envs)
+        state, step = jax.vmap(self.env.step)(keys, carry.state, self._action(row))
+
+        time = carry.time + (1 if step.duration is None else step.duration)
+        cut = step.truncated | ~finite_rows(step.obs, (self.num_envs,))
+        if self.env.max_episode_steps is not None:
+            cut |= time >= self.env.max_episode_steps
+        fields = {
+            "reward": step.reward,
+            "next_obs": step.obs,
+            "terminated": step.terminated,
+            "truncated": cut & ~step.terminated,
+            **step.extras,
+            **({} if step.duration is None else {"duration": step.duration}),
+        }
+        stepped = BatchState(state, step.obs, time)
+        return self._reset_where(cut | step.terminated, stepped, reset_key), fields
+
+    def _reset_where(self, ended: jax.Array, carry: BatchState, key: jax.Array) -> BatchState:
+        def choose(fresh: jax.Array, going: jax.Array) -> jax.Array:
+            return jnp.where(jnp.expand_dims(ended, range(1, going.ndim)), fresh, going)
+
+        def reset() -> BatchState:
+            return jax.tree.map(choose, self.reset(key), carry)
+
+        leaves = jax.tree.leaves(self.env.state_shapes)
+        if sum(x.size * x.dtype.itemsize for x in leaves) < _DEAR_RESET_BYTES:
+            return reset()
+        return jax.lax.cond(ended.any(), reset, lambda: carry)
+
+    def _action(self, row: Row) -> jax.Array:
+        space, action = self.env.action_space, jnp.asarray(row["action"])
+        if action.shape != (self.num_envs, *space.shape):
+            raise ValueError(
+                f"The policy gives actions of shape {action.shape[1:]} in a batch of shape "
+                f"{action.shape[:1]}; give shape {space.shape}, as {space} asks, for each of "
+                f"{self.num_envs} environments."
+            )
+        return action.astype(space.dtype)

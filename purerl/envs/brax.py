@@ -1,0 +1,89 @@
+"""Brax environments, stepped beneath Brax's training wrappers.
+
+Those reuse one start state for every episode and drop the final observation.
+"""
+
+import contextlib
+import copy
+import io
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from purerl.core import checks
+from purerl.core.env import Env, TimeStep
+from purerl.core.spaces import Box
+from purerl.envs.options import check_options, keywords
+from purerl.envs.repeat import ActionRepeat
+
+# On import, MJX prints that Warp is missing, and jaxopt warns that it is unmaintained.
+with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings():
+    warnings.simplefilter("ignore")
+    from brax import envs
+    from brax.envs.wrappers import training
+
+_EPISODE_OPTIONS = {"episode_length": 1000, "action_repeat": 1}
+
+
+def from_name(name: str, options: Mapping[str, Any]) -> Env:
+    """Takes `episode_length`, `action_repeat` and the arguments of the task's constructor."""
+    if name not in envs._envs:
+        raise ValueError(f"Brax has no environment {name!r}. {checks.suggest(name, envs._envs)}")
+    task = envs._envs[name]
+    takes = {"n_frames": 1, "debug": False} | keywords(task)
+    check_options(f"brax/{name}", options, takes | _EPISODE_OPTIONS)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Brax System, .* not actively being maintained")
+        env = task(**{key: value for key, value in options.items() if key not in _EPISODE_OPTIONS})
+    return from_object(env, {key: options[key] for key in _EPISODE_OPTIONS if key in options})
+
+
+def from_object(source: Any, options: Mapping[str, Any]) -> Env:
+    """The training wrappers are taken off, and their episode length and action repeat kept."""
+    check_options(type(source).__name__, options, _EPISODE_OPTIONS)
+    bare, found = _unwrap(source)
+    settings = {**_EPISODE_OPTIONS, **found, **options}
+    env = BraxEnv(bare, checks.count("episode_length", settings["episode_length"]))
+    repeats = checks.count("action_repeat", settings["action_repeat"])
+    return env if repeats == 1 else ActionRepeat(env, repeats)
+
+
+class BraxEnv(Env):
+    def __init__(self, env: envs.Env, episode_length: int) -> None:
+        self.env, self.max_episode_steps = env, episode_length
+        # Physics is slow to trace, and jit remembers the trace. Its arguments are also copies,
+        # which matters since Brax's tasks change the dicts of the state that they are given.
+        self._reset, self._step = jax.jit(env.reset), jax.jit(env.step)
+        obs = jax.eval_shape(self._reset, jax.eval_shape(jax.random.key, 0)).obs
+        self.observation_space = jax.tree.map(lambda x: Box(-np.inf, np.inf, x.shape), obs)
+        self.action_space = Box(-1.0, 1.0, (env.action_size,))
+
+    def reset(self, key: jax.Array) -> tuple[Any, Any]:
+        state = self._reset(key)
+        return state, state.obs
+
+    def step(self, key: jax.Array, state: Any, action: jax.Array) -> tuple[Any, TimeStep]:
+        state = self._step(state, action)
+        extras = {name: value for name, value in state.metrics.items() if name != "reward"}
+        return state, TimeStep(state.obs, state.reward, state.done, extras=extras)
+
+
+def _unwrap(env: envs.Env) -> tuple[envs.Env, dict[str, Any]]:
+    if not isinstance(env, envs.Wrapper):
+        return env, {}
+    if isinstance(env, training.DomainRandomizationVmapWrapper):
+        raise ValueError(
+            "env holds a DomainRandomizationVmapWrapper, which is batched; "
+            "pass one unbatched environment, and randomise in its reset."
+        )
+    inner, found = _unwrap(env.env)
+    if isinstance(env, training.EpisodeWrapper):
+        return inner, {name: getattr(env, name) for name in _EPISODE_OPTIONS}
+    if isinstance(env, training.AutoResetWrapper | training.VmapWrapper | training.EvalWrapper):
+        return inner, found
+    users_wrapper = copy.copy(env)
+    users_wrapper.env = inner
+    return users_wrapper, found

@@ -1,0 +1,212 @@
+"""Holding an environment to its contract, by tracing alone: nothing is compiled or run."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from purerl.core import checks, spaces
+from purerl.core.env import Env, EnvSpec, TimeStep, Wrapper
+from purerl.core.rollout import STANDARD_FIELDS
+from purerl.core.spaces import Box, Space
+
+_RESERVED_EXTRAS = (*STANDARD_FIELDS, "first", "duration", "raw_action")
+
+
+class CheckedEnv(Wrapper):
+    """An environment whose mistakes have been named, and whose outputs have one exact form.
+
+    Observations take their space's dtype, rewards are float32 scalars and flags bool scalars. The
+    state has the same dtypes after a reset as after a step.
+
+    Attributes:
+        spec: What an agent may know of it.
+        state_shapes: The shape and dtype of each leaf of its state.
+    """
+
+    def __init__(self, env: Env) -> None:
+        super().__init__(env)
+        self._name = name = type(env).__name__
+        self.observation_space = _observation_space(
+            f"{name}.observation_space", getattr(env, "observation_space", None)
+        )
+        self.action_space = _action_space(
+            f"{name}.action_space", getattr(env, "action_space", None)
+        )
+        self.max_episode_steps = checks.optional(checks.count)(
+            f"{name}.max_episode_steps", env.max_episode_steps
+        )
+
+        key = jax.eval_shape(jax.random.key, 0)
+        action = spaces.zeros(self.action_space)
+        shapes = jax.eval_shape(self._reset, key)[0]
+        # A state that starts as the integer 0 may go on as a float, and spread that to others.
+        while True:
+            shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), shapes)
+            stepped, timestep = jax.eval_shape(self._step, key, shapes, action)
+            widened = self._widen(shapes, stepped)
+            if widened == shapes:
+                break
+            shapes = widened
+        self.state_shapes = shapes
+        self.spec = EnvSpec(self.observation_space, self.action_space, timestep.extras)
+
+    def reset(self, key: jax.Array) -> tuple[Any, Any]:
+        state, obs = self._reset(key)
+        return self._cast(state), obs
+
+    def step(self, key: jax.Array, state: Any, action: jax.Array) -> tuple[Any, TimeStep]:
+        state, timestep = self._step(key, state, action)
+        return self._cast(state), timestep
+
+    def _reset(self, key: jax.Array) -> tuple[Any, Any]:
+        where = f"{self._name}.reset"
+        with _explaining(where):
+            result = self.env.reset(key)
+        if not isinstance(result, tuple) or len(result) != 2:
+            raise ValueError(f"{where} returns {_describe(result)}; return `state, obs`.")
+        return _arrays(where, result[0]), _observation(where, self.observation_space, result[1])
+
+    def _step(self, key: jax.Array, state: Any, action: jax.Array) -> tuple[Any, TimeStep]:
+        where = f"{self._name}.step"
+        with _explaining(where):
+            result = self.env.step(key, state, action)
+        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], TimeStep)):
+            raise ValueError(
+                f"{where} returns {_describe(result)}; "
+                "return `state, purerl.TimeStep(obs, reward, terminated)`."
+            )
+        state, timestep = result
+
+        def scalar(field: str, dtype: Any) -> jax.Array:
+            value = getattr(timestep, field)
+            if value is None or jnp.asarray(value).size != 1:
+                raise ValueError(f"{where} gives {field} as {_describe(value)}; give one number.")
+            return jnp.asarray(value).reshape(()).astype(dtype)
+
+        return _arrays(where, state), TimeStep(
+            obs=_observation(where, self.observation_space, timestep.obs),
+            reward=scalar("reward", jnp.float32),
+            terminated=scalar("terminated", bool),
+            truncated=scalar("truncated", bool),
+            extras=_extras(where, timestep.extras),
+            duration=None if timestep.duration is None else scalar("duration", jnp.int32),
+        )
+
+    def _widen(self, before: Any, after: Any) -> Any:
+        if jax.tree.structure(before) != jax.tree.structure(after):
+            raise ValueError(
+                f"{self._name}.step returns the state {jax.tree.structure(after)}, and reset "
+                f"{jax.tree.structure(before)}; give both the same structure."
+            )
+
+        def widen(path: Any, old: Any, new: Any) -> jax.ShapeDtypeStruct:
+            if old.shape != new.shape:
+                raise ValueError(
+                    f"{self._name}.step changes state{jax.tree_util.keystr(path)} from shape "
+                    f"{old.shape} to {new.shape}; keep the shape that reset gives it. "
+                    f"Actions have shape {self.action_space.shape}."
+                )
+            dtype = old.dtype if old.dtype == new.dtype else jnp.result_type(old.dtype, new.dtype)
+            return jax.ShapeDtypeStruct(old.shape, dtype)
+
+        return jax.tree.map_with_path(widen, before, after)
+
+    def _cast(self, state: Any) -> Any:
+        def cast(x: jax.Array, like: Any) -> jax.Array:
+            is_key = jnp.issubdtype(like.dtype, jax.dtypes.prng_key)
+            return x if is_key else jax.lax.convert_element_type(x, like.dtype)
+
+        return jax.tree.map(cast, state, self.state_shapes)
+
+
+def checked(env: Env) -> CheckedEnv:
+    return env if isinstance(env, CheckedEnv) else CheckedEnv(env)
+
+
+def _observation_space(name: str, space: Any) -> Any:
+    if isinstance(space, Mapping) and space:
+        return {key: _observation_space(f"{name}[{key!r}]", space[key]) for key in space}
+    return _space(name, space)
+
+
+def _action_space(name: str, space: Any) -> Space:
+    if isinstance(space, Box) and not jnp.issubdtype(space.dtype, jnp.floating):
+        raise ValueError(f"{name} is {space}; for integer actions, use purerl.Discrete.")
+    return _space(name, space)
+
+
+def _space(name: str, space: Any) -> Space:
+    if not isinstance(space, Space):
+        raise ValueError(
+            f"{name} is {'missing' if space is None else repr(space)}; "
+            "set it to a purerl.Box or a purerl.Discrete."
+        )
+    return space
+
+
+def _observation(where: str, space: Any, obs: Any, name: str = "obs") -> Any:
+    if isinstance(space, dict):
+        if not isinstance(obs, Mapping) or set(obs) != set(space):
+            raise ValueError(
+                f"{where} gives {name} as {_describe(obs)}; "
+                f"give a dict of {sorted(space)}, as observation_space declares."
+            )
+        return {k: _observation(where, space[k], obs[k], f"{name}[{k!r}]") for k in space}
+    if isinstance(obs, bool | int | float | list):
+        obs = jnp.asarray(obs)
+    if not checks.is_array(obs) or obs.shape != space.shape:
+        raise ValueError(
+            f"{where} gives {name} as {_describe(obs)}, and observation_space declares shape "
+            f"{space.shape}; make them agree, and return the state first."
+        )
+    if jnp.issubdtype(obs.dtype, jnp.floating) and not jnp.issubdtype(space.dtype, jnp.floating):
+        raise ValueError(
+            f"{where} gives {name} as {obs.dtype}, and observation_space declares {space.dtype}, "
+            "which would round it; make them agree."
+        )
+    return jax.lax.convert_element_type(obs, jax.dtypes.canonicalize_dtype(space.dtype))
+
+
+def _extras(where: str, extras: Any) -> dict[str, Any]:
+    if not isinstance(extras, Mapping):
+        raise ValueError(f"{where} gives extras as {_describe(extras)}; give a dict of arrays.")
+    for name in extras:
+        if name in _RESERVED_EXTRAS:
+            raise ValueError(f"{where} gives extras[{name!r}], a name that rollouts use; rename it.")
+    return _arrays(where, dict(extras), "extras")
+
+
+def _arrays(where: str, tree: Any, name: str = "state") -> Any:
+    def as_array(path: Any, leaf: Any) -> jax.Array:
+        if not (checks.is_array(leaf) or isinstance(leaf, int | float)):
+            raise ValueError(
+                f"{where} gives {name}{jax.tree_util.keystr(path)} as {_describe(leaf)}; use "
+                "arrays, held in dicts, tuples, NamedTuples or flax.struct dataclasses."
+            )
+        return jnp.asarray(leaf)
+
+    return jax.tree.map_with_path(as_array, tree)
+
+
+@contextlib.contextmanager
+def _explaining(where: str) -> Iterator[None]:
+    try:
+        yield
+    except jax.errors.JAXTypeError as error:
+        error.add_note(
+            f"{where} is traced by JAX: use jax.numpy for NumPy, and jnp.where for `if`."
+        )
+        raise
+
+
+def _describe(value: Any) -> str:
+    if checks.is_array(value):
+        return f"an array of shape {value.shape}"
+    if isinstance(value, tuple):
+        return f"a tuple of {len(value)}"
+    if isinstance(value, Mapping):
+        return f"a dict of {sorted(value)}"
+    return "None" if value is None else f"a {type(value).__name__}"

@@ -1,0 +1,33 @@
+"""Checking the options of a suite's environment against what it takes."""
+
+import inspect
+import numbers
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from purerl.core import checks
+
+
+def keywords(factory: Callable[..., Any]) -> dict[str, Any]:
+    """The named parameters of `factory`, with their defaults."""
+    parameters = inspect.signature(factory).parameters.values()
+    return {p.name: p.default for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
+
+
+def check_options(env_name: str, options: Mapping[str, Any], defaults: Mapping[str, Any]) -> None:
+    for name, value in options.items():
+        if name not in defaults:
+            raise ValueError(f"{env_name} has no option {name!r}. {checks.suggest(name, defaults)}")
+        label, default = f"{env_name}'s option {name}", defaults[name]
+        if isinstance(default, bool):
+            if not checks.is_traced(value):
+                checks.flag(label, value)
+        elif isinstance(default, numbers.Real):
+            is_number = isinstance(value, numbers.Real) or checks.is_array(value)
+            if not is_number or np.ndim(value) or not (checks.is_traced(value) or value == value):
+                raise ValueError(
+                    f"{label} is {value!r}; use one number, such as {default!r}. "
+                    "To try several, jax.vmap over them."
+                )

@@ -1,0 +1,74 @@
+"""From an id or a suite's object to an `Env`. A suite is imported only when it is asked for."""
+
+import functools
+import importlib
+from collections.abc import Mapping
+from types import ModuleType
+from typing import Any
+
+import jax
+
+from purerl.core import checks
+from purerl.core.env import Env
+from purerl.core.static import Static
+from purerl.envs.checked import CheckedEnv, checked
+
+# Each has a module of its name here, with `from_name` and `from_object`.
+_SUITES = ("brax", "gymnax")
+
+
+def make_env(id: Any, **options: Any) -> Env:
+    """An environment from an id such as "gymnax/CartPole-v1" or "brax/ant", or from an object.
+
+    The object is an `Env`, a Brax environment, a gymnax environment, or the pair that
+    `gymnax.make` returns. For gymnax, the options are the constructor's arguments and the fields of
+    the parameters. For Brax they are the constructor's, `episode_length` and `action_repeat`.
+    """
+    if isinstance(id, Env):
+        if options:
+            raise ValueError(
+                f"env_options has {sorted(options)}, and env is a finished {type(id).__name__}; "
+                "pass them to its constructor instead."
+            )
+        return id
+    # Also inside jit, an environment's constants must be values: they give its spaces.
+    with jax.ensure_compile_time_eval():
+        if isinstance(id, str):
+            suite, _, name = id.partition("/")
+            if suite not in _SUITES:
+                raise ValueError(
+                    f"env is {id!r}; write it as suite/name, such as 'gymnax/CartPole-v1'. "
+                    f"For the suite: {checks.suggest(suite, _SUITES)}"
+                )
+            return _adapter(suite).from_name(name, options)
+        return _adapter(_suite_of(id)).from_object(id, options)
+
+
+def checked_env(id: Any, options: Mapping[str, Any]) -> CheckedEnv:
+    """`make_env`, checked. The same request gets the same object, and so its compiled programs."""
+    if checks.is_traced((id, dict(options))):
+        return checked(make_env(id, **options))
+    return _remembered(Static((id, options)), jax.config.read("jax_enable_x64"))
+
+
+@functools.lru_cache(maxsize=32)
+def _remembered(request: Static, x64: bool) -> CheckedEnv:
+    id, options = request.value
+    return checked(make_env(id, **options))
+
+
+def _adapter(suite: str) -> ModuleType:
+    return importlib.import_module(f"purerl.envs.{suite}")
+
+
+def _suite_of(source: Any) -> str:
+    if isinstance(source, type):
+        raise ValueError(f"env is the class {source.__name__}; pass an instance of it.")
+    env = source[0] if isinstance(source, tuple) and len(source) == 2 else source
+    for ancestor in type(env).__mro__:
+        if (package := ancestor.__module__.partition(".")[0]) in _SUITES:
+            return package
+    raise ValueError(
+        f"env is {source!r}; use an id such as 'gymnax/CartPole-v1', a subclass of purerl.Env, "
+        "or a gymnax or Brax environment."
+    )

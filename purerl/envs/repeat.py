@@ -1,0 +1,48 @@
+"""Action repeat."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from purerl.core import checks
+from purerl.core.env import Env, TimeStep, Wrapper
+from purerl.envs.checked import checked
+
+
+class ActionRepeat(Wrapper):
+    """Holds each action for `repeats` steps, or to the episode's end. Rewards and extras add up."""
+
+    def __init__(self, env: Env, repeats: int) -> None:
+        super().__init__(checked(env))
+        self.repeats = checks.count("action_repeat", repeats)
+
+    def reset(self, key: jax.Array) -> tuple[Any, Any]:
+        state, obs = self.env.reset(key)
+        return (state, jnp.int32(0)), obs
+
+    def step(self, key: jax.Array, state: Any, action: jax.Array) -> tuple[Any, TimeStep]:
+        state, time = state
+
+        def once(state: Any, key: jax.Array) -> tuple[Any, TimeStep]:
+            state, step = self.env.step(key, state, action)
+            return state, step.replace(duration=jnp.int32(1))
+
+        def add(carry: tuple[Any, TimeStep], key: jax.Array) -> tuple[Any, None]:
+            total = carry[1]
+            state, step = once(carry[0], key)
+            step = step.replace(
+                reward=total.reward + step.reward,
+                extras=jax.tree.map(jnp.add, total.extras, step.extras),
+                duration=total.duration + step.duration,
+            )
+            over = total.terminated | total.truncated
+            if self.max_episode_steps is not None:
+                over |= time + total.duration >= self.max_episode_steps
+            return jax.tree.map(lambda a, b: jnp.where(over, a, b), carry, (state, step)), None
+
+        # Starting from an empty step, and not the first real one, compiles the simulator once.
+        shapes = jax.eval_shape(once, state, key)[1]
+        empty = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes)
+        (state, total), _ = jax.lax.scan(add, (state, empty), jax.random.split(key, self.repeats))
+        return (state, time + total.duration), total

@@ -1,0 +1,118 @@
+"""The distribution over actions that an actor gives for one observation."""
+
+import dataclasses
+import math
+from typing import Any, Protocol
+
+import jax
+import jax.numpy as jnp
+
+
+class ActionDistribution(Protocol):
+    """Draws are raw actions: for a Box they come before any squashing, scaling or clipping."""
+
+    def sample(self, key: jax.Array) -> jax.Array: ...
+
+    def mode(self) -> jax.Array: ...
+
+    def log_prob(self, raw_action: jax.Array) -> jax.Array: ...
+
+    def entropy(self, raw_action: jax.Array) -> jax.Array:
+        """Exact where there is a formula; otherwise estimated at `raw_action`, a draw."""
+
+    def squash(self, raw_action: jax.Array) -> jax.Array: ...
+
+
+@dataclasses.dataclass(frozen=True)
+class Categorical:
+    """A logit of minus infinity forbids its action."""
+
+    logits: jax.Array
+
+    def sample(self, key: jax.Array) -> jax.Array:
+        noise = jax.random.gumbel(key, self.logits.shape, jnp.float32)
+        return Categorical(self.logits + noise).mode()
+
+    def mode(self) -> jax.Array:
+        return jnp.argmax(self.logits).astype(jnp.int32)
+
+    def log_prob(self, raw_action: jax.Array) -> jax.Array:
+        chosen = jnp.arange(len(self.logits)) == raw_action
+        return jnp.where(chosen, jax.nn.log_softmax(self.logits), 0.0).sum()
+
+    def entropy(self, raw_action: jax.Array) -> jax.Array:
+        log_probs = jax.nn.log_softmax(self.logits)
+        return -(jnp.exp(log_probs) * jnp.where(log_probs > -jnp.inf, log_probs, 0.0)).sum()
+
+    def squash(self, raw_action: jax.Array) -> jax.Array:
+        return raw_action
+
+
+@dataclasses.dataclass(frozen=True)
+class Gaussian:
+    """Independent in each entry."""
+
+    mean: jax.Array
+    log_deviation: jax.Array
+
+    def sample(self, key: jax.Array) -> jax.Array:
+        noise = jax.random.normal(key, self.mean.shape, jnp.float32)
+        return self.mean + jnp.exp(self.log_deviation) * noise
+
+    def mode(self) -> jax.Array:
+        return self.mean
+
+    def log_prob(self, raw_action: jax.Array) -> jax.Array:
+        noise = (raw_action - self.mean) * jnp.exp(-self.log_deviation)
+        return -(jnp.square(noise) / 2 + self.log_deviation + math.log(math.tau) / 2).sum()
+
+    def entropy(self, raw_action: jax.Array) -> jax.Array:
+        return (self.log_deviation + (1 + math.log(math.tau)) / 2).sum()
+
+    def squash(self, raw_action: jax.Array) -> jax.Array:
+        return raw_action
+
+
+class FromDistrax:
+    """A user's distrax distribution, summed over the entries of the action.
+
+    Of a `Transformed` one we keep the base's draws, since a saturated tanh cannot be inverted.
+    """
+
+    def __init__(self, distribution: Any) -> None:
+        self.bijectors: list[Any] = []
+        while hasattr(distribution, "distribution"):
+            if _is_distrax(distribution, "Transformed"):
+                self.bijectors.insert(0, distribution.bijector)
+            elif not _is_distrax(distribution, "Independent"):
+                break
+            distribution = distribution.distribution
+        self.base = distribution
+
+    def sample(self, key: jax.Array) -> jax.Array:
+        return self.base.sample(seed=key)
+
+    def mode(self) -> jax.Array:
+        return self.base.mode()
+
+    def log_prob(self, raw_action: jax.Array) -> jax.Array:
+        return self.base.log_prob(raw_action).sum() - self._forward(raw_action)[1]
+
+    def entropy(self, raw_action: jax.Array) -> jax.Array:
+        return self.base.entropy().sum() + self._forward(raw_action)[1]
+
+    def squash(self, raw_action: jax.Array) -> jax.Array:
+        return self._forward(raw_action)[0]
+
+    def _forward(self, x: jax.Array) -> tuple[jax.Array, Any]:
+        total_log_det = 0.0
+        for bijector in self.bijectors:
+            x, log_det = bijector.forward_and_log_det(x)
+            total_log_det += log_det.sum()
+        return x, total_log_det
+
+
+def _is_distrax(distribution: Any, kind: str) -> bool:
+    import distrax  # Slow to import, and only users' own actors need it.
+
+    return type(distribution) is getattr(distrax, kind)

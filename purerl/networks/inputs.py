@@ -1,0 +1,50 @@
+"""From raw observations to what a network sees."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from purerl.core.spaces import Box, Discrete, ObservationSpace, Space
+from purerl.ops.moments import Moments
+
+# Keeps a feature bounded when it first moves after having been constant.
+_MAX_DEVIATIONS = 10.0
+
+
+def empty_moments(space: ObservationSpace) -> Any:
+    """Moments for each Box in the space. Categories are not normalised."""
+    return jax.tree.map(lambda s: Moments.empty(s.shape) if isinstance(s, Box) else None, space)
+
+
+def update_moments(space: ObservationSpace, moments: Any, obs: Any, valid: jax.Array) -> Any:
+    return jax.tree.map(lambda _, m, x: m and m.update(x, valid), space, moments, obs)
+
+
+def network_input(space: ObservationSpace, moments: Any, obs: Any) -> Any:
+    """One observation in float32: categories one-hot, the rest standardised if there are moments."""
+    if moments is None:
+        moments = jax.tree.map(lambda _: None, space)
+    return jax.tree.map(_encode, space, moments, obs)
+
+
+def _encode(space: Space, moments: Moments | None, x: jax.Array) -> jax.Array:
+    if isinstance(space, Box):
+        x = jnp.asarray(x, jnp.float32)
+        return jnp.clip(moments.normalize(x), -_MAX_DEVIATIONS, _MAX_DEVIATIONS) if moments else x
+    if isinstance(space, Discrete):
+        return jax.nn.one_hot(x, space.n, dtype=jnp.float32)
+    return jnp.concatenate([_encode(Discrete(n), None, x[i]) for i, n in enumerate(space.nvec)])
+
+
+def batch_shape(space: ObservationSpace, obs: Any) -> tuple[int, ...]:
+    """The leading axes of `obs`: none for one observation. Refuses what the space cannot hold."""
+    if jax.tree.structure(obs) == jax.tree.structure(space):
+        pairs = list(zip(jax.tree.leaves(space), jax.tree.leaves(obs), strict=True))
+        batch = jnp.shape(pairs[0][1])[: jnp.ndim(pairs[0][1]) - len(pairs[0][0].shape)]
+        if all(jnp.shape(x) == (*batch, *part.shape) for part, x in pairs):
+            return batch
+    raise ValueError(
+        f"obs has shape {jax.tree.map(jnp.shape, obs)}; pass one observation of shape "
+        f"{jax.tree.map(lambda part: part.shape, space)}, or a batch of them."
+    )

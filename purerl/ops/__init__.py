@@ -1,0 +1,1 @@
+"""Arrays in, arrays out: the mathematics, and the speed tricks behind plain names."""

@@ -1,0 +1,26 @@
+"""Control over what `vmap` does to a function. A lane is one member of the vmapped batch."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from jax.custom_batching import custom_vmap, sequential_vmap
+
+
+@custom_vmap
+def same_in_every_lane(x: jax.Array) -> jax.Array:
+    """`x`, which `vmap` will take from the first lane and treat as unbatched.
+
+    A loop or a `cond` on a batched value runs every branch and copies all that it carries.
+    """
+    return x
+
+
+@same_in_every_lane.def_vmap
+def _first_lane(axis_size: int, batched: list[bool], x: jax.Array) -> tuple[jax.Array, bool]:
+    return same_in_every_lane(x[0] if batched[0] else x), False
+
+
+def lane_by_lane_on_cpu(function: Callable[..., Any]) -> Callable[..., Any]:
+    """jaxlib 0.10 deadlocks on batched LAPACK calls side by side, as in orthogonal initialisers."""
+    return sequential_vmap(function) if jax.default_backend() == "cpu" else function

@@ -1,0 +1,63 @@
+"""Running means and variances, for normalising observations, values and rewards."""
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+
+_EPSILON = 1e-8
+
+
+class Moments(struct.PyTreeNode):
+    """The mean and variance of each feature. The count is a float, since it outgrows an int32."""
+
+    mean: jax.Array
+    variance: jax.Array
+    count: jax.Array
+
+    @classmethod
+    def empty(cls, shape: tuple[int, ...] = ()) -> "Moments":
+        """Normalises nothing, and has no weight against the first data."""
+        zeros = jnp.zeros(shape, jnp.float32)
+        return cls(mean=zeros, variance=zeros + 1, count=jnp.zeros((), jnp.float32))
+
+    @classmethod
+    def of(cls, data: jax.Array, valid: jax.Array) -> "Moments":
+        """The moments of the valid rows. `valid` has the leading axes of `data`; they are pooled."""
+        axes = tuple(range(valid.ndim))
+        count = valid.sum(dtype=jnp.float32)
+        valid = jnp.expand_dims(valid, range(valid.ndim, data.ndim))
+
+        def average(x: jax.Array) -> jax.Array:
+            return jnp.where(valid, x, 0.0).sum(axes) / jnp.maximum(count, 1.0)
+
+        # The second pass takes back what float32 lost in the first, far from zero.
+        rough_mean = average(data.astype(jnp.float32))
+        offset = data.astype(jnp.float32) - rough_mean
+        correction = average(offset)
+        variance = jnp.maximum(average(jnp.square(offset)) - jnp.square(correction), 0.0)
+        return cls(mean=rough_mean + correction, variance=variance, count=count)
+
+    def update(self, data: jax.Array, valid: jax.Array) -> "Moments":
+        """Take in the valid rows, by the pooling formula of Chan, Golub and LeVeque."""
+        batch = Moments.of(data, valid)
+        count = self.count + batch.count
+        share = batch.count / jnp.maximum(count, 1.0)
+        shift = batch.mean - self.mean
+        mean = self.mean + share * shift
+        variance = (1 - share) * (self.variance + share * shift * shift) + share * batch.variance
+        usable = jnp.isfinite(variance)  # Finite data can still overflow when squared.
+        return Moments(
+            mean=jnp.where(usable, mean, self.mean),
+            variance=jnp.where(usable, variance, self.variance),
+            count=count,
+        )
+
+    @property
+    def deviation(self) -> jax.Array:
+        return jnp.sqrt(self.variance + _EPSILON)
+
+    def normalize(self, x: jax.Array) -> jax.Array:
+        return (x - self.mean) / self.deviation
+
+    def denormalize(self, x: jax.Array) -> jax.Array:
+        return x * self.deviation + self.mean

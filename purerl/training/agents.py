@@ -1,0 +1,59 @@
+"""From a config to an agent that follows its schedules and keeps its clock."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from purerl.core.agent import Agent, Metrics, TrainState
+from purerl.core.config import Config, hyperparameters
+from purerl.core.env import EnvSpec
+from purerl.core.rollout import Rollout, Row
+from purerl.envs.registry import checked_env
+
+
+def make_agent(cfg: Config) -> Agent:
+    """The agent that `make_train` trains, for people who write their own loop."""
+    check_config(cfg)
+    return scheduled_agent(cfg, checked_env(cfg.env, cfg.env_options).spec)
+
+
+def scheduled_agent(cfg: Config, spec: EnvSpec) -> Agent:
+    """Builds the agent anew in each trace, so that no algorithm needs to know of schedules."""
+
+    def at(iteration: Any) -> Agent:
+        return cfg._at(iteration).build(spec)
+
+    def init(key: jax.Array) -> TrainState:
+        return at(0).init(key).replace(iteration=jnp.zeros((), jnp.int32))
+
+    def act(
+        state: TrainState, memory: Any, row: Row, key: jax.Array, *, greedy: bool = False
+    ) -> tuple[Any, Row]:
+        return at(state.iteration).act(state, memory, row, key, greedy=greedy)
+
+    def update(state: TrainState, rollout: Rollout, key: jax.Array) -> tuple[TrainState, Metrics]:
+        updated, metrics = at(state.iteration).update(state, rollout, key)
+        return updated.replace(iteration=state.iteration + 1), metrics
+
+    def value(state: TrainState, obs: Any, action: Any = None) -> jax.Array:
+        return at(state.iteration).value(state, obs, action)
+
+    def init_memory(num_envs: int) -> Any:
+        return at(0).init_memory(num_envs)
+
+    return Agent(init=init, act=act, update=update, value=value, init_memory=init_memory)
+
+
+def check_config(cfg: Any) -> None:
+    """Refuse anything but the config of one run."""
+    if not isinstance(cfg, Config):
+        raise TypeError(f"cfg is {cfg!r}; pass a config, such as purerl.PPOConfig(env=...).")
+    for name, value in hyperparameters(cfg).items():
+        for shape in map(np.shape, jax.tree.leaves(value)):
+            if shape:
+                raise ValueError(
+                    f"{name} has shape {shape}; give one number. To try several, use "
+                    f"jax.vmap(lambda x: make_train(cfg.replace({name}=x))(key))."
+                )

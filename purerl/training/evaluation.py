@@ -1,0 +1,97 @@
+"""Evaluation: whole episodes under a frozen policy."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from purerl.core import checks
+from purerl.core.agent import TrainState
+from purerl.core.config import Config
+from purerl.core.steps import chain, row_maker
+from purerl.envs.batch import EnvBatch
+from purerl.envs.checked import CheckedEnv
+from purerl.envs.registry import checked_env
+from purerl.training.agents import check_config, scheduled_agent
+from purerl.training.policy import check_state
+
+MAX_STEPS_WITHOUT_LIMIT = 100_000
+
+
+class Evaluation(NamedTuple):
+    """One entry an episode.
+
+    Attributes:
+        returns: Undiscounted, in the environment's own rewards.
+        lengths: In simulator steps.
+        extras: Each scalar among the environment's extras, summed over the episode.
+    """
+
+    returns: jax.Array
+    lengths: jax.Array
+    extras: dict[str, jax.Array]
+
+
+def evaluate(
+    cfg: Config,
+    state: TrainState,
+    key: jax.Array,
+    episodes: int = 128,
+    *,
+    env: Any = None,
+    greedy: bool = True,
+) -> Evaluation:
+    """Play `episodes` episodes, each in an environment of its own. It jits and vmaps.
+
+    `env` replaces the config's environment and options; it is anything that `make_env` takes. Where
+    there is no time limit, an episode is cut after 100,000 steps.
+    """
+    check_config(cfg)
+    check_state(cfg, state)
+    episodes, greedy = checks.count("episodes", episodes), checks.flag("greedy", greedy)
+    env = checked_env(cfg.env, cfg.env_options) if env is None else checked_env(env, {})
+    _check_spaces(env, state)
+    return play_episodes(env, episodes, greedy, cfg, state, checks.random_key("key", key))
+
+
+@partial(jax.jit, static_argnums=(0, 1, 2))
+def play_episodes(
+    env: CheckedEnv, episodes: int, greedy: bool, cfg: Config, state: TrainState, key: jax.Array
+) -> Evaluation:
+    agent, envs = scheduled_agent(cfg, state.spec), EnvBatch(env, episodes)
+    make_row = row_maker(chain(partial(agent.act, state, greedy=greedy), envs))
+    names = [name for name, x in env.spec.extras.items() if getattr(x, "shape", None) == ()]
+    reset_key, steps_key = jax.random.split(key)
+
+    def unfinished(loop: Any) -> jax.Array:
+        time, running, _, _ = loop
+        return running.any() & (time < (env.max_episode_steps or MAX_STEPS_WITHOUT_LIMIT))
+
+    def play(loop: Any) -> Any:
+        time, running, carry, totals = loop
+        carry, row = make_row(carry, jax.random.fold_in(steps_key, time))
+        gains = Evaluation(row["reward"], row.get("duration", 1), {n: row[n] for n in names})
+        # Only the first episode of each environment counts, or short ones would be favoured.
+        totals = jax.tree.map(
+            lambda total, gain: total + jnp.where(running, gain, 0).astype(total.dtype),
+            totals,
+            gains,
+        )
+        return time + 1, running & ~(row["terminated"] | row["truncated"]), carry, totals
+
+    zeros = jnp.zeros(episodes, jnp.float32)
+    totals = Evaluation(zeros, zeros.astype(jnp.int32), dict.fromkeys(names, zeros))
+    carry = agent.init_memory(episodes), envs.reset(reset_key)
+    return jax.lax.while_loop(unfinished, play, (0, jnp.ones(episodes, bool), carry, totals))[-1]
+
+
+def _check_spaces(env: CheckedEnv, state: TrainState) -> None:
+    def shapes(spec: Any) -> Any:
+        return jax.tree.map(lambda space: space.shape, spec.observation_space)
+
+    if shapes(env.spec) != shapes(state.spec) or env.action_space != state.spec.action_space:
+        raise ValueError(
+            f"env has observations of shape {shapes(env.spec)} and actions {env.action_space}; use "
+            f"one like the state's, with {shapes(state.spec)} and {state.spec.action_space}."
+        )

@@ -1,0 +1,179 @@
+"""The one training loop: collect a rollout, update the agent, and report at each log point."""
+
+import functools
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+
+from purerl.core import checks
+from purerl.core.agent import Metrics, TrainState
+from purerl.core.config import Config
+from purerl.envs.batch import EnvBatch
+from purerl.envs.checked import CheckedEnv
+from purerl.envs.registry import checked_env
+from purerl.ops.episodes import Episodes
+from purerl.ops.lanes import same_in_every_lane
+from purerl.training.agents import check_config, scheduled_agent
+from purerl.training.collection import collect
+from purerl.training.evaluation import play_episodes
+from purerl.training.states import check_fit
+
+
+class RunState(struct.PyTreeNode):
+    """All that a run needs to go on.
+
+    Attributes:
+        state: The agent's `TrainState`.
+        memory: What the agent carries from step to step, for each environment.
+        env_state: The batch of environments.
+        key: The run's key. Each iteration folds its own number into it.
+        episodes: The tally behind the episode metrics.
+    """
+
+    state: TrainState
+    memory: Any
+    env_state: Any
+    key: jax.Array
+    episodes: Episodes
+
+
+class TrainResult(NamedTuple):
+    """The final state, and a flat dict of metrics with one entry a log point."""
+
+    state: TrainState
+    metrics: Metrics
+
+
+class Train:
+    """A whole run as a pure function; see `make_train`.
+
+    Attributes:
+        num_logs: The run's log points, which is how many times `advance` completes it.
+    """
+
+    def __init__(self, cfg: Config, env: CheckedEnv) -> None:
+        self._cfg, self._env = cfg, env
+        self.num_logs = _num_logs(cfg)
+        # Tracing is what checks that the agent fits the environment.
+        self._fresh = _init.eval_shape(env, cfg, jax.eval_shape(jax.random.key, 0), None)
+        # jit remembers functions by identity, and each access would make a new bound method.
+        vars(self).update(init=self.init, advance=self.advance)
+
+    def __call__(self, key: jax.Array, state: TrainState | None = None) -> TrainResult:
+        """`init`, then `advance` once for each log point."""
+        return _train(self._env, self._cfg, *self._checked(key, state))
+
+    def init(self, key: jax.Array, state: TrainState | None = None) -> RunState:
+        """A run at its start. From a `state` it keeps the parameters and the normalisers."""
+        return _init(self._env, self._cfg, *self._checked(key, state))
+
+    def advance(self, run_state: RunState) -> tuple[RunState, Metrics]:
+        """Train up to the next log point, with this config's hyper-parameters.
+
+        The run may come from any config that differs only in leaves. Under `vmap`, all runs must
+        be at the same iteration. Past the end, schedules keep their last values.
+        """
+        if not isinstance(run_state, RunState):
+            raise TypeError(
+                f"run_state is a {type(run_state).__name__}; pass what train.init returns."
+            )
+        check_fit(run_state.state, self._fresh.state)
+        return _advance(self._env, self._cfg, run_state)
+
+    def _checked(self, key: Any, state: TrainState | None) -> tuple[jax.Array, TrainState | None]:
+        if state is not None:
+            check_fit(state, self._fresh.state)
+        return checks.random_key("key", key), state
+
+
+def make_train(cfg: Config) -> Train:
+    """The pure function `train(key, state=None) -> TrainResult`, ready for `jit` and `vmap`.
+
+    A `state` is a warm start. `train.init` and `train.advance` run the same loop a log point at a
+    time. Equal configs get the same function, so they compile once.
+    """
+    check_config(cfg)
+    env = checked_env(cfg.env, cfg.env_options)
+    return Train(cfg, env) if checks.is_traced(cfg) else _remembered(cfg, env)
+
+
+_remembered = functools.lru_cache(maxsize=32)(Train)
+
+
+@partial(jax.jit, static_argnums=0)
+def _train(env: CheckedEnv, cfg: Config, key: jax.Array, state: TrainState | None) -> TrainResult:
+    run = _init(env, cfg, key, state)
+    run, metrics = jax.lax.scan(lambda run, _: _advance(env, cfg, run), run, length=_num_logs(cfg))
+    return TrainResult(run.state, metrics)
+
+
+@partial(jax.jit, static_argnums=0)
+def _init(env: CheckedEnv, cfg: Config, key: jax.Array, warm: TrainState | None) -> RunState:
+    agent = scheduled_agent(cfg, env.spec)
+    agent_key, env_key, run_key = jax.random.split(key, 3)
+    state = agent.init(agent_key)
+    if warm is not None:
+        state = state.replace(params=warm.params, normalizers=warm.normalizers)
+    return RunState(
+        state=state,
+        memory=agent.init_memory(cfg.num_envs),
+        env_state=EnvBatch(env, cfg.num_envs).reset(env_key),
+        key=run_key,
+        episodes=Episodes.start(cfg.num_envs),
+    )
+
+
+@partial(jax.jit, static_argnums=0)
+def _advance(env: CheckedEnv, cfg: Config, run: RunState) -> tuple[RunState, Metrics]:
+    start = same_in_every_lane(run.state.iteration)
+    stop = _next_log_point(cfg, start)
+    run = run.replace(state=run.state.replace(iteration=start))
+
+    def iterate(loop: tuple[RunState, Metrics]) -> tuple[RunState, Metrics]:
+        run, metrics = _iterate(env, cfg, loop[0])
+        return run, jax.tree.map(jnp.add, loop[1], metrics)
+
+    zeros = jax.tree.map(jnp.zeros_like, _iterate.eval_shape(env, cfg, run)[1])
+    run, sums = jax.lax.while_loop(lambda loop: loop[0].state.iteration < stop, iterate, (run, zeros))
+
+    episodes, metrics = run.episodes.report()
+    metrics["timesteps"] = stop.astype(jnp.float32) * float(cfg.num_envs * cfg.num_steps)
+    for name, total in sums.items():
+        metrics[name] = total if name.endswith("_count") else total / (stop - start)
+    if cfg.eval_episodes:
+        played = play_episodes(env, cfg.eval_episodes, True, cfg, run.state, _keys(run)[2])
+        metrics["eval_return"] = played.returns.mean()
+    return run.replace(episodes=episodes), metrics
+
+
+@partial(jax.jit, static_argnums=0)
+def _iterate(env: CheckedEnv, cfg: Config, run: RunState) -> tuple[RunState, Metrics]:
+    agent, envs = scheduled_agent(cfg, env.spec), EnvBatch(env, cfg.num_envs)
+    collect_key, update_key, _ = _keys(run)
+    (memory, env_state), rollout = collect(
+        partial(agent.act, run.state), envs, run.memory, run.env_state, collect_key, cfg.num_steps
+    )
+    state, metrics = agent.update(run.state, rollout, update_key)
+    run = RunState(state, memory, env_state, run.key, run.episodes.add(rollout))
+    return run, {name: jnp.asarray(value, jnp.float32) for name, value in metrics.items()}
+
+
+def _keys(run: RunState) -> jax.Array:
+    """This iteration's keys, for collecting, updating and evaluating."""
+    return jax.random.split(jax.random.fold_in(run.key, run.state.iteration), 3)
+
+
+def _num_logs(cfg: Config) -> int:
+    return min(cfg.num_logs, cfg.num_iterations)
+
+
+def _next_log_point(cfg: Config, iteration: jax.Array) -> jax.Array:
+    """Log points are spread evenly over the run, and repeat in the same pattern after it."""
+    logs, total = _num_logs(cfg), cfg.num_iterations
+    points = (np.arange(1, logs + 1, dtype=np.int64) * total // logs).astype(np.int32)
+    within = iteration % total
+    return iteration - within + jnp.where(points > within, points, total).min()

@@ -15,3 +15,35 @@ from purerl.training.collection import rollout
 from purerl.training.evaluation import Evaluation, evaluate
 from purerl.training.loop import RunState, TrainResult, make_train
 from purerl.training.policy import make_policy
+from purerl.training.seeds import train_seeds
+
+__all__ = [
+    "Agent",
+    "Box",
+    "Config",
+    "CosineSchedule",
+    "Discrete",
+    "Env",
+    "EnvBatch",
+    "EnvSpec",
+    "Evaluation",
+    "LinearSchedule",
+    "MultiDiscrete",
+    "PPOConfig",
+    "Rollout",
+    "RunState",
+    "TimeStep",
+    "TrainResult",
+    "TrainState",
+    "Wrapper",
+    "chain",
+    "evaluate",
+    "make_agent",
+    "make_env",
+    "make_policy",
+    "make_train",
+    "replay",
+    "rollout",
+    "train_seeds",
+    "unroll",
+]

@@ -21,7 +21,7 @@ from purerl.ops.finite import finite_rows, zero_nonfinite
 from purerl.ops.losses import approximate_kl
 from purerl.ops.moments import Moments
 from purerl.ops.returns import generalized_advantages, running_returns
-from purerl.ops.shuffle import permutations
+from purerl.ops.shuffle import permutations, row_taker
 
 
 class Prediction(struct.PyTreeNode):
@@ -160,7 +160,7 @@ class _OnPolicyAgent:
             state = state.replace(normalizers=state.normalizers | {"obs": moments})
         return state, metrics | {
             "explained_variance": explained_variance,
-            "nonfinite_count": (~valid).sum(),
+            "nonfinite_count": valid.size - valid.sum(dtype=jnp.float32),
         }
 
     def _estimate(
@@ -203,25 +203,21 @@ class _OnPolicyAgent:
         self, state: TrainState, samples: Sample, valid: jax.Array, key: jax.Array
     ) -> tuple[TrainState, Metrics]:
         cfg, rows = self.cfg, valid.size
-        pool = jax.tree.map(lambda x: x.reshape(rows, *x.shape[2:]), (samples, valid))
+        weight = valid * rows / jnp.maximum(valid.sum(dtype=jnp.float32), 1)
+        take = row_taker((samples, weight), valid.shape)
 
         def loss(params: Any, indices: jax.Array) -> tuple[jax.Array, Metrics]:
-            minibatch, counted = jax.tree.map(lambda x: x[indices], pool)
+            minibatch, weight = take(indices)
             terms = jax.vmap(lambda x: self._terms(state.replace(params=params), x))(minibatch)
-            count = jnp.maximum(counted.sum(dtype=jnp.float32), 1)
-            means = {name: jnp.where(counted, x, 0).sum() / count for name, x in terms.items()}
-            return means["loss"], means
+            terms = {name: weight * term for name, term in terms.items()}
+            return terms["loss"].mean(), terms
 
         minibatches = permutations(key, cfg.num_epochs, rows).reshape(
             -1, _minibatch_size(rows, cfg.num_minibatches)
         )
         descent = self.descent.scaled(state.extras.get("rate_factor", 1.0))
-        params, opt_state, by_step = descent.run(loss, state.params, state.opt_state, minibatches)
-
-        skipped = by_step.pop("skipped")
-        steps_taken = jnp.maximum((~skipped).sum(dtype=jnp.float32), 1)
-        metrics = {name: jnp.where(skipped, 0, x).sum() / steps_taken for name, x in by_step.items()}
-        metrics |= {"learning_rate": descent.rates["actor"], "skipped_update_count": skipped.sum()}
+        params, opt_state, metrics = descent.run(loss, state.params, state.opt_state, minibatches)
+        metrics["learning_rate"] = descent.rates["actor"]
         extras = dict(state.extras)
         if cfg.desired_kl is not None:
             kl_share = metrics["approx_kl"] / cfg.desired_kl

@@ -11,6 +11,7 @@ from purerl.core.env import Env
 from purerl.core.rollout import Row
 from purerl.envs.checked import checked
 from purerl.ops.finite import finite_rows
+from purerl.ops.packing import size_in_bytes
 
 # A state this large is taken as a sign of a dear reset, such as a physics engine's.
 _DEAR_RESET_BYTES = 512
@@ -70,8 +71,7 @@ class EnvBatch:
         def reset() -> BatchState:
             return jax.tree.map(choose, self.reset(key), carry)
 
-        leaves = jax.tree.leaves(self.env.state_shapes)
-        if sum(x.size * x.dtype.itemsize for x in leaves) < _DEAR_RESET_BYTES:
+        if size_in_bytes(self.env.state_shapes) < _DEAR_RESET_BYTES:
             return reset()
         return jax.lax.cond(ended.any(), reset, lambda: carry)
 

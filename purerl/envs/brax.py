@@ -35,7 +35,7 @@ def from_name(name: str, options: Mapping[str, Any]) -> Env:
     task = envs._envs[name]
     takes = {"n_frames": 1, "debug": False} | keywords(task)
     check_options(f"brax/{name}", options, takes | _EPISODE_OPTIONS)
-    with warnings.catch_warnings():
+    with jax.ensure_compile_time_eval(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Brax System, .* not actively being maintained")
         env = task(**{key: value for key, value in options.items() if key not in _EPISODE_OPTIONS})
     return from_object(env, {key: options[key] for key in _EPISODE_OPTIONS if key in options})

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import jax
@@ -11,6 +12,7 @@ from purerl.core import checks, spaces
 from purerl.core.env import Env, EnvSpec, TimeStep, Wrapper
 from purerl.core.rollout import STANDARD_FIELDS
 from purerl.core.spaces import Box, Space
+from purerl.ops.keys import is_key, light_key, standard_key
 
 _RESERVED_EXTRAS = (*STANDARD_FIELDS, "first", "duration", "raw_action")
 
@@ -39,19 +41,17 @@ class CheckedEnv(Wrapper):
             f"{name}.max_episode_steps", env.max_episode_steps
         )
 
-        key = jax.eval_shape(jax.random.key, 0)
-        action = spaces.zeros(self.action_space)
-        shapes = jax.eval_shape(self._reset, key)[0]
-        # A state that starts as the integer 0 may go on as a float, and spread that to others.
-        while True:
-            shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), shapes)
-            stepped, timestep = jax.eval_shape(self._step, key, shapes, action)
-            widened = self._widen(shapes, stepped)
-            if widened == shapes:
-                break
-            shapes = widened
-        self.state_shapes = shapes
-        self.spec = EnvSpec(self.observation_space, self.action_space, timestep.extras)
+        # Light keys are faster, but jax.random.poisson refuses them and a state must not hold one.
+        self._as_key = light_key
+        try:
+            shapes = self._trace()
+        except Exception:
+            shapes = None
+        if shapes is None or any(map(is_key, jax.tree.leaves(shapes))):
+            self._as_key = standard_key
+            shapes = self._trace()
+        self.state_shapes, extras = shapes
+        self.spec = EnvSpec(self.observation_space, self.action_space, extras)
 
     def reset(self, key: jax.Array) -> tuple[Any, Any]:
         state, obs = self._reset(key)
@@ -61,10 +61,24 @@ class CheckedEnv(Wrapper):
         state, timestep = self._step(key, state, action)
         return self._cast(state), timestep
 
+    def _trace(self) -> tuple[Any, Any]:
+        """The shapes of the state and of the extras."""
+        key, action = jax.eval_shape(jax.random.key, 0), spaces.zeros(self.action_space)
+        # A new partial each time, or JAX would recall the trace for the other kind of key.
+        shapes = jax.eval_shape(partial(self._reset), key)[0]
+        # A state that starts as the integer 0 may go on as a float, and spread that to others.
+        while True:
+            shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), shapes)
+            stepped, timestep = jax.eval_shape(partial(self._step), key, shapes, action)
+            widened = self._widen(shapes, stepped)
+            if widened == shapes:
+                return shapes, timestep.extras
+            shapes = widened
+
     def _reset(self, key: jax.Array) -> tuple[Any, Any]:
         where = f"{self._name}.reset"
         with _explaining(where):
-            result = self.env.reset(key)
+            result = self.env.reset(self._as_key(key))
         if not isinstance(result, tuple) or len(result) != 2:
             raise ValueError(f"{where} returns {_describe(result)}; return `state, obs`.")
         return _arrays(where, result[0]), _observation(where, self.observation_space, result[1])
@@ -72,7 +86,7 @@ class CheckedEnv(Wrapper):
     def _step(self, key: jax.Array, state: Any, action: jax.Array) -> tuple[Any, TimeStep]:
         where = f"{self._name}.step"
         with _explaining(where):
-            result = self.env.step(key, state, action)
+            result = self.env.step(self._as_key(key), state, action)
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], TimeStep)):
             raise ValueError(
                 f"{where} returns {_describe(result)}; "
@@ -116,8 +130,7 @@ class CheckedEnv(Wrapper):
 
     def _cast(self, state: Any) -> Any:
         def cast(x: jax.Array, like: Any) -> jax.Array:
-            is_key = jnp.issubdtype(like.dtype, jax.dtypes.prng_key)
-            return x if is_key else jax.lax.convert_element_type(x, like.dtype)
+            return x if is_key(x) else jax.lax.convert_element_type(x, like.dtype)
 
         return jax.tree.map(cast, state, self.state_shapes)
 
@@ -175,7 +188,9 @@ def _extras(where: str, extras: Any) -> dict[str, Any]:
         raise ValueError(f"{where} gives extras as {_describe(extras)}; give a dict of arrays.")
     for name in extras:
         if name in _RESERVED_EXTRAS:
-            raise ValueError(f"{where} gives extras[{name!r}], a name that rollouts use; rename it.")
+            raise ValueError(
+                f"{where} gives extras[{name!r}], a name that rollouts use; rename it."
+            )
     return _arrays(where, dict(extras), "extras")
 
 

@@ -27,14 +27,16 @@ def from_name(name: str, options: Mapping[str, Any]) -> Env:
     for key, value in arguments.items():
         if type(takes[key]) is int:
             arguments[key] = checks.whole(0)(f"gymnax/{name}'s option {key}", value)
-    env, params = gymnax.make(name, **arguments)
+    with jax.ensure_compile_time_eval():
+        env, params = gymnax.make(name, **arguments)
     check_options(f"gymnax/{name}", options, takes | _fields(params))
     return GymnaxEnv(env, _replace(params, {k: v for k, v in options.items() if k not in takes}))
 
 
 def from_object(source: Any, options: Mapping[str, Any]) -> Env:
     """`source` is an environment, or the pair that `gymnax.make` returns."""
-    env, params = source if isinstance(source, tuple) else (source, source.default_params)
+    with jax.ensure_compile_time_eval():
+        env, params = source if isinstance(source, tuple) else (source, source.default_params)
     if not isinstance(env, environment.Environment):
         raise ValueError(
             f"env is a {type(env).__name__}, a gymnax wrapper, which hides the end of each episode "
@@ -50,8 +52,9 @@ class GymnaxEnv(Env):
         self.max_episode_steps = checks.count("max_steps_in_episode", params.max_steps_in_episode)
         # The declared dtypes are not always the real ones.
         obs = jax.eval_shape(lambda: env.reset_env(jax.random.key(0), params)[0])
-        self.observation_space = _observation_space(env.observation_space(params), obs)
-        self.action_space = _action_space(env.name, env.action_space(params))
+        with jax.ensure_compile_time_eval():
+            self.observation_space = _observation_space(env.observation_space(params), obs)
+            self.action_space = _action_space(env.name, env.action_space(params))
 
     def reset(self, key: jax.Array) -> tuple[Any, Any]:
         obs, state = self.env.reset_env(key, self.params)

@@ -13,7 +13,9 @@ from purerl.core import checks
 def keywords(factory: Callable[..., Any]) -> dict[str, Any]:
     """The named parameters of `factory`, with their defaults."""
     parameters = inspect.signature(factory).parameters.values()
-    return {p.name: p.default for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
+    return {
+        p.name: p.default for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)
+    }
 
 
 def check_options(env_name: str, options: Mapping[str, Any], defaults: Mapping[str, Any]) -> None:

@@ -13,7 +13,8 @@ from purerl.core.env import Env
 from purerl.core.static import Static
 from purerl.envs.checked import CheckedEnv, checked
 
-# Each has a module of its name here, with `from_name` and `from_object`.
+# Each has a module of its name here, with `from_name` and `from_object`. They build under
+# `ensure_compile_time_eval`, since an environment made inside jit is remembered after the trace.
 _SUITES = ("brax", "gymnax")
 
 
@@ -31,17 +32,15 @@ def make_env(id: Any, **options: Any) -> Env:
                 "pass them to its constructor instead."
             )
         return id
-    # Also inside jit, an environment's constants must be values: they give its spaces.
-    with jax.ensure_compile_time_eval():
-        if isinstance(id, str):
-            suite, _, name = id.partition("/")
-            if suite not in _SUITES:
-                raise ValueError(
-                    f"env is {id!r}; write it as suite/name, such as 'gymnax/CartPole-v1'. "
-                    f"For the suite: {checks.suggest(suite, _SUITES)}"
-                )
-            return _adapter(suite).from_name(name, options)
+    if not isinstance(id, str):
         return _adapter(_suite_of(id)).from_object(id, options)
+    suite, _, name = id.partition("/")
+    if suite not in _SUITES:
+        raise ValueError(
+            f"env is {id!r}; write it as suite/name, such as 'gymnax/CartPole-v1'. "
+            f"For the suite: {checks.suggest(suite, _SUITES)}"
+        )
+    return _adapter(suite).from_name(name, options)
 
 
 def checked_env(id: Any, options: Mapping[str, Any]) -> CheckedEnv:

@@ -15,7 +15,6 @@ from purerl.core.spaces import Box, Discrete
 from purerl.networks.distributions import ActionDistribution, Categorical, FromDistrax, Gaussian
 from purerl.networks.inputs import network_input
 from purerl.networks.mlp import MLP
-from purerl.ops.activations import activation_of
 from purerl.ops.lanes import lane_by_lane_on_cpu
 
 _ROLES = ("encoder", "actor", "critic")
@@ -31,7 +30,8 @@ class ActorCritic:
                     f"networks has the unknown role {role!r}. {checks.suggest(role, _ROLES)}"
                 )
         self.spec = spec
-        space, layers = spec.action_space, (cfg.hidden_sizes, activation_of(cfg.activation))
+        activation = cfg.activation if callable(cfg.activation) else getattr(nn, cfg.activation)
+        space, layers = spec.action_space, (cfg.hidden_sizes, activation)
         self.output_size = space.n if isinstance(space, Discrete) else math.prod(space.shape)
         self.modules: Mapping[str, nn.Module] = {
             "actor": MLP(*layers, self.output_size, output_gain=0.01),

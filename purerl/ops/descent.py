@@ -7,11 +7,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import optax
-from jax.flatten_util import ravel_pytree
 
 from purerl.core import checks
 from purerl.core.agent import Metrics
 from purerl.core.config import Config, OptimizerFactory
+from purerl.ops.optimizers import AdamSteps, OptaxSteps
 
 ByRole = dict[str, Any]
 Loss = Callable[[ByRole, Any], tuple[jax.Array, Metrics]]
@@ -40,44 +40,51 @@ class Descent:
     def run(
         self, loss: Loss, params: ByRole, opt_state: ByRole, batches: Any
     ) -> tuple[ByRole, ByRole, Metrics]:
-        """One step on `loss(params, batch)` for each entry of `batches`, with stacked metrics.
+        """One step on `loss(params, batch) -> (loss, terms)` for each entry of `batches`.
 
-        A role whose gradient is not finite sits that step out, which `skipped` reports.
+        The metrics are the means of the terms, with `grad_norm` and
+        `skipped_update_count`: a gradient that is not finite counts as zero, and is not averaged.
         """
-        # Adam treats all entries alike, so it can run on one vector in place of a kernel a leaf.
-        # A user's optimiser may depend on the tree, as masks and layer-wise rates do.
-        forms = {r: _Flat(params[r]) if self.factories[r] is None else _Tree() for r in params}
+        num_steps = len(jax.tree.leaves(batches)[0])
+        optimizers = {role: self._steps(role, opt_state[role], num_steps) for role in params}
 
-        def step(carry: ByRole, batch: Any) -> tuple[ByRole, Metrics]:
-            trees = {role: forms[role].unpack(carry[role][0]) for role in carry}
-            grads, metrics = jax.grad(loss, has_aux=True)(trees, batch)
-            stepped, norms = {}, []
-            for role in carry:
-                stepped[role], norm = self._step(role, forms[role].pack(grads[role]), *carry[role])
-                norms.append(norm)
-            norm = jnp.linalg.norm(jnp.stack(norms))
-            skipped = ~jnp.isfinite(norm)
-            return stepped, metrics | {"grad_norm": norm, "skipped": skipped}
+        def step(carry: tuple[ByRole, ByRole], inputs: Any) -> tuple[tuple[ByRole, ByRole], Any]:
+            (params, states), (index, batch) = map(dict, carry), inputs
+            grads, terms = jax.grad(loss, has_aux=True)(params, batch)
+            squared_norms = []
+            for role, optimizer in optimizers.items():
+                grad, squared_norm = self._clip(optimizer.gather(grads[role]))
+                updates, states[role] = optimizer.update(grad, states[role], params[role], index)
+                params[role] = optax.apply_updates(params[role], updates)
+                squared_norms.append(squared_norm)
+            norm = jnp.sqrt(sum(squared_norms))
+            return (params, states), terms | {"grad_norm": norm}
 
-        carry = {
-            role: (form.pack(params[role]), _map_adam(form.pack, opt_state[role], form))
-            for role, form in forms.items()
-        }
-        carry, metrics = jax.lax.scan(step, carry, batches)
-        params = {role: form.unpack(carry[role][0]) for role, form in forms.items()}
-        opt_state = {
-            role: _map_adam(form.unpack, carry[role][1], form) for role, form in forms.items()
-        }
-        return params, opt_state, metrics
+        start = params, {role: optimizer.start for role, optimizer in optimizers.items()}
+        inputs = jnp.arange(num_steps, dtype=jnp.uint32), batches
+        (params, states), terms = jax.lax.scan(step, start, inputs)
+        opt_state = {role: optimizers[role].finish(states[role]) for role in states}
 
-    def _step(self, role: str, grads: Any, params: Any, state: Any) -> tuple[Any, jax.Array]:
-        norm = optax.tree.norm(grads)
-        if self.max_grad_norm is not None:
-            scale = self.max_grad_norm / jnp.maximum(norm, self.max_grad_norm)
-            grads = jax.tree.map(lambda grad: grad * scale.astype(grad.dtype), grads)
-        updates, new_state = self._optimizer(role).update(grads, state, params)
-        stepped = optax.apply_updates(params, updates), new_state
-        return optax.tree.where(jnp.isfinite(norm), stepped, (params, state)), norm
+        finite = jnp.isfinite(terms["grad_norm"])
+        weights = finite / jnp.maximum(finite.sum(dtype=jnp.float32), 1)
+
+        def average(term: jax.Array) -> jax.Array:
+            return jnp.where(finite, term.reshape(num_steps, -1).mean(1) * weights, 0).sum()
+
+        metrics = {name: average(term) for name, term in terms.items()}
+        return params, opt_state, metrics | {"skipped_update_count": (~finite).sum()}
+
+    def _clip(self, grads: Any) -> tuple[Any, jax.Array]:
+        squared_norm = sum(jnp.vdot(grad, grad) for grad in jax.tree.leaves(grads))
+        limit, finite = self.max_grad_norm, jnp.isfinite(squared_norm)
+        scale = 1.0 if limit is None else limit / jnp.maximum(jnp.sqrt(squared_norm), limit)
+        grads = jax.tree.map(lambda g: jnp.where(finite, g * scale, 0).astype(g.dtype), grads)
+        return grads, jnp.asarray(squared_norm, jnp.float32)
+
+    def _steps(self, role: str, state: Any, num_steps: int) -> AdamSteps | OptaxSteps:
+        if self.factories[role] is None:
+            return AdamSteps(self.rates[role], state, num_steps)
+        return OptaxSteps(self._optimizer(role), state)
 
     def _optimizer(self, role: str) -> optax.GradientTransformation:
         optimizer = (self.factories[role] or optax.adam)(self.rates[role])
@@ -99,25 +106,3 @@ def _for_each_role(name: str, value: Any, roles: tuple[str, ...]) -> ByRole:
         if role not in value:
             raise ValueError(f"{name} lacks the role {role!r}; give each of {', '.join(roles)}.")
     return dict(value)
-
-
-class _Tree:
-    def pack(self, tree: Any) -> Any:
-        return tree
-
-    unpack = pack
-
-
-class _Flat:
-    def __init__(self, like: Any) -> None:
-        self.unpack = ravel_pytree(like)[1]
-
-    def pack(self, tree: Any) -> jax.Array:
-        return ravel_pytree(tree)[0]
-
-
-def _map_adam(convert: Callable[[Any], Any], state: Any, form: _Tree | _Flat) -> Any:
-    if isinstance(form, _Tree):
-        return state
-    adam, *rest = state
-    return (adam._replace(mu=convert(adam.mu), nu=convert(adam.nu)), *rest)

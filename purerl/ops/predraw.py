@@ -13,9 +13,13 @@ from jax.extend import core as jex
 
 from purerl.core.rollout import Rollout
 from purerl.core.steps import Step, row_keys, row_maker
+from purerl.ops.packing import size_in_bytes
 
-# Beyond this the rows are large enough to hide the overhead, and the draws would crowd the cache.
-MAX_PREDRAWN_BYTES = 4 * 2**20
+# Larger rows hide the cost of starting a kernel, and the draws for them would crowd the cache.
+MAX_ROW_BYTES = 64 * 1024
+
+# These only rearrange, which is free inside the loop's kernels and a kernel each outside it.
+_REARRANGING = {"broadcast_in_dim", "concatenate", "reshape", "slice", "squeeze", "stack"}
 
 
 def unroll_predrawn(step: Step, carry: Any, key: jax.Array, length: int) -> tuple[Any, Rollout]:
@@ -24,7 +28,7 @@ def unroll_predrawn(step: Step, carry: Any, key: jax.Array, length: int) -> tupl
     traced, shapes = jax.make_jaxpr(row_maker(step), return_shape=True)(carry, keys[0])
     *carry_vars, key_var = traced.jaxpr.invars
     early, late, drawn_vars = _split(traced.jaxpr)
-    if length * sum(v.aval.size * v.aval.dtype.itemsize for v in drawn_vars) > MAX_PREDRAWN_BYTES:
+    if size_in_bytes([v.aval for v in drawn_vars]) > MAX_ROW_BYTES:
         early, late, drawn_vars = [], traced.jaxpr.eqns, [key_var]
 
     draw = _function(traced, early, [key_var], drawn_vars)
@@ -41,20 +45,28 @@ def _split(jaxpr: jex.Jaxpr) -> tuple[list[Any], list[Any], list[Any]]:
     """The equations that need no carry, those left for the loop, and what passes between them."""
     *carry_vars, key_var = jaxpr.invars
     from_carry, from_key = set(carry_vars), {key_var}
-    early, late = [], []
     for equation in jaxpr.eqns:
         inputs = _variables(equation.invars)
         if equation.effects or not from_carry.isdisjoint(inputs):
             from_carry.update(equation.outvars)
-            late.append(equation)
         elif not from_key.isdisjoint(inputs):
             from_key.update(equation.outvars)
+
+    early, late = [], []
+    read_early, read_late = set(), dict.fromkeys(_variables(jaxpr.outvars))
+    for equation in reversed(jaxpr.eqns):
+        is_draw = not from_key.isdisjoint(equation.outvars)
+        if not read_early.isdisjoint(equation.outvars) or (
+            is_draw and equation.primitive.name not in _REARRANGING
+        ):
             early.append(equation)
-        else:  # Constants go to both sides; XLA drops the unused copy.
-            early.append(equation)
-            late.append(equation)
-    needed = _variables([*(v for equation in late for v in equation.invars), *jaxpr.outvars])
-    return early, late, [v for v in dict.fromkeys(needed) if v in from_key]
+            read_early.update(_variables(equation.invars))
+            if is_draw:
+                continue  # Only what comes from constants is computed on both sides.
+        late.append(equation)
+        read_late.update(dict.fromkeys(_variables(equation.invars)))
+    made_early = from_key - {v for equation in late for v in equation.outvars}
+    return early[::-1], late[::-1], [v for v in read_late if v in made_early]
 
 
 def _variables(atoms: Sequence[Any]) -> list[Any]:

@@ -1,7 +1,14 @@
 """Minibatch orders."""
 
+import math
+from collections.abc import Callable
+from typing import Any
+
 import jax
 import jax.numpy as jnp
+import numpy as np
+
+from purerl.ops.packing import Packing
 
 
 def permutations(key: jax.Array, count: int, size: int) -> jax.Array:
@@ -13,6 +20,26 @@ def permutations(key: jax.Array, count: int, size: int) -> jax.Array:
     )
 
 
+def row_taker(tree: Any, shape: tuple[int, ...]) -> Callable[[jax.Array], Any]:
+    """`take(indices)`: those rows of `tree`, whose leading axes `shape` are counted as one."""
+    leaves, structure = jax.tree.flatten(tree)
+    leaves = [leaf.reshape(math.prod(shape), *leaf.shape[len(shape) :]) for leaf in leaves]
+    # The scalars travel side by side, in one gather.
+    scalars = [leaf if leaf.ndim == 1 and leaf.dtype == jnp.float32 else None for leaf in leaves]
+    packing = Packing(jax.eval_shape(lambda: jax.tree.map(lambda leaf: leaf[0], scalars)))
+    packed = packing.pack(scalars)
+
+    def take(indices: jax.Array) -> Any:
+        def gather(x: jax.Array) -> jax.Array:
+            return x.at[indices].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+        taken = packing.unpack([gather(x) for x in packed])
+        pairs = zip(leaves, taken, strict=True)
+        return structure.unflatten(gather(leaf) if x is None else x for leaf, x in pairs)
+
+    return take
+
+
 def _by_sorting(key: jax.Array, count: int, size: int) -> jax.Array:
     orders = jnp.broadcast_to(jnp.arange(size, dtype=jnp.int32), (count, size))
     return jax.random.permutation(key, orders, axis=1, independent=True)
@@ -20,16 +47,18 @@ def _by_sorting(key: jax.Array, count: int, size: int) -> jax.Array:
 
 def _by_swapping(key: jax.Array, count: int, size: int) -> jax.Array:
     """Fisher-Yates, inside out. A CPU sorts slowly, and compiles this loop into one kernel."""
-    index = jnp.arange(count * size, dtype=jnp.uint32)
-    item = index % size
-    # The modulus is biased by at most size / 2**32.
-    partner = index - item + jax.random.bits(key, index.shape, jnp.uint32) % (item + 1)
+    row, item = (jax.lax.broadcasted_iota(jnp.uint32, (count, size), axis) for axis in (0, 1))
+    # The remainder is biased by at most size / 2**32.
+    draw = jax.lax.rem(jax.random.bits(key, (count, size), jnp.uint32), item + 1)
+    partners = (row * size + draw).ravel()
 
-    def place(i: jax.Array, order: jax.Array) -> jax.Array:
-        i = i.astype(jnp.uint32)
-        j = partner[i]
-        order = jax.lax.dynamic_update_index_in_dim(order, order[j], i, 0)
-        return jax.lax.dynamic_update_index_in_dim(order, i % size, j, 0)
+    def swap(i: jax.Array, order: jax.Array) -> jax.Array:
+        j = partners[i]
+        return _put(_put(order, i, order[j]), j, (i % size).astype(jnp.int32))
 
-    order = jax.lax.fori_loop(0, count * size, place, item)
-    return order.astype(jnp.int32).reshape(count, size)
+    start = jnp.zeros(count * size, jnp.int32)
+    return jax.lax.fori_loop(np.uint32(0), np.uint32(start.size), swap, start).reshape(count, size)
+
+
+def _put(array: jax.Array, index: jax.Array, value: jax.Array) -> jax.Array:
+    return jax.lax.dynamic_update_index_in_dim(array, value, index, 0)

@@ -16,6 +16,7 @@ from purerl.envs.batch import EnvBatch
 from purerl.envs.checked import CheckedEnv
 from purerl.envs.registry import checked_env
 from purerl.ops.episodes import Episodes
+from purerl.ops.keys import light_key, standard_key
 from purerl.ops.lanes import same_in_every_lane
 from purerl.training.agents import check_config, scheduled_agent
 from purerl.training.collection import collect
@@ -59,7 +60,7 @@ class Train:
         self._cfg, self._env = cfg, env
         self.num_logs = _num_logs(cfg)
         # Tracing is what checks that the agent fits the environment.
-        self._fresh = _init.eval_shape(env, cfg, jax.eval_shape(jax.random.key, 0), None)
+        self._fresh = init_run.eval_shape(env, cfg, jax.eval_shape(jax.random.key, 0), None)
         # jit remembers functions by identity, and each access would make a new bound method.
         vars(self).update(init=self.init, advance=self.advance)
 
@@ -69,7 +70,7 @@ class Train:
 
     def init(self, key: jax.Array, state: TrainState | None = None) -> RunState:
         """A run at its start. From a `state` it keeps the parameters and the normalisers."""
-        return _init(self._env, self._cfg, *self._checked(key, state))
+        return init_run(self._env, self._cfg, *self._checked(key, state))
 
     def advance(self, run_state: RunState) -> tuple[RunState, Metrics]:
         """Train up to the next log point, with this config's hyper-parameters.
@@ -82,7 +83,7 @@ class Train:
                 f"run_state is a {type(run_state).__name__}; pass what train.init returns."
             )
         check_fit(run_state.state, self._fresh.state)
-        return _advance(self._env, self._cfg, run_state)
+        return advance_run(self._env, self._cfg, run_state)
 
     def _checked(self, key: Any, state: TrainState | None) -> tuple[jax.Array, TrainState | None]:
         if state is not None:
@@ -106,15 +107,17 @@ _remembered = functools.lru_cache(maxsize=32)(Train)
 
 @partial(jax.jit, static_argnums=0)
 def _train(env: CheckedEnv, cfg: Config, key: jax.Array, state: TrainState | None) -> TrainResult:
-    run = _init(env, cfg, key, state)
-    run, metrics = jax.lax.scan(lambda run, _: _advance(env, cfg, run), run, length=_num_logs(cfg))
+    run = init_run(env, cfg, key, state)
+    run, metrics = jax.lax.scan(
+        lambda run, _: advance_run(env, cfg, run), run, length=_num_logs(cfg)
+    )
     return TrainResult(run.state, metrics)
 
 
 @partial(jax.jit, static_argnums=0)
-def _init(env: CheckedEnv, cfg: Config, key: jax.Array, warm: TrainState | None) -> RunState:
+def init_run(env: CheckedEnv, cfg: Config, key: jax.Array, warm: TrainState | None) -> RunState:
     agent = scheduled_agent(cfg, env.spec)
-    agent_key, env_key, run_key = jax.random.split(key, 3)
+    agent_key, env_key, run_key = jax.random.split(light_key(key), 3)
     state = agent.init(agent_key)
     if warm is not None:
         state = state.replace(params=warm.params, normalizers=warm.normalizers)
@@ -122,13 +125,13 @@ def _init(env: CheckedEnv, cfg: Config, key: jax.Array, warm: TrainState | None)
         state=state,
         memory=agent.init_memory(cfg.num_envs),
         env_state=EnvBatch(env, cfg.num_envs).reset(env_key),
-        key=run_key,
+        key=standard_key(run_key),
         episodes=Episodes.start(cfg.num_envs),
     )
 
 
 @partial(jax.jit, static_argnums=0)
-def _advance(env: CheckedEnv, cfg: Config, run: RunState) -> tuple[RunState, Metrics]:
+def advance_run(env: CheckedEnv, cfg: Config, run: RunState) -> tuple[RunState, Metrics]:
     start = same_in_every_lane(run.state.iteration)
     stop = _next_log_point(cfg, start)
     run = run.replace(state=run.state.replace(iteration=start))
@@ -138,7 +141,9 @@ def _advance(env: CheckedEnv, cfg: Config, run: RunState) -> tuple[RunState, Met
         return run, jax.tree.map(jnp.add, loop[1], metrics)
 
     zeros = jax.tree.map(jnp.zeros_like, _iterate.eval_shape(env, cfg, run)[1])
-    run, sums = jax.lax.while_loop(lambda loop: loop[0].state.iteration < stop, iterate, (run, zeros))
+    run, sums = jax.lax.while_loop(
+        lambda loop: loop[0].state.iteration < stop, iterate, (run, zeros)
+    )
 
     episodes, metrics = run.episodes.report()
     metrics["timesteps"] = stop.astype(jnp.float32) * float(cfg.num_envs * cfg.num_steps)
@@ -164,7 +169,7 @@ def _iterate(env: CheckedEnv, cfg: Config, run: RunState) -> tuple[RunState, Met
 
 def _keys(run: RunState) -> jax.Array:
     """This iteration's keys, for collecting, updating and evaluating."""
-    return jax.random.split(jax.random.fold_in(run.key, run.state.iteration), 3)
+    return jax.random.split(jax.random.fold_in(light_key(run.key), run.state.iteration), 3)
 
 
 def _num_logs(cfg: Config) -> int:

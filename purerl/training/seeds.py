@@ -1,18 +1,73 @@
-"""Many seeds, placed in the fastest way for the machine."""
+"""Training several seeds, watched from the host."""
 
-import os
+import contextlib
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from purerl.core import checks
 from purerl.core.agent import Metrics
 from purerl.core.config import Config
-from purerl.training.loop import RunState, Train, TrainResult, make_train
+from purerl.envs.registry import checked_env
+from purerl.training.loop import RunState, TrainResult, make_train
+from purerl.training.placement import place, stack
 
-Callback = Callable[[RunState, Metrics], bool | None]
+# JAX drops the upper bits of a larger seed, so two seeds could give one run.
+_MAX_SEED = 2**32 - 1
+
+
+def train_seeds(
+    cfg: Config,
+    seeds: int | Iterable[int],
+    *,
+    callback: Callable[[RunState, Metrics], bool | None] | None = None,
+    progress: bool = False,
+) -> TrainResult:
+    """The runs of `jax.random.key(seed)` for each seed, placed in the fastest way for this machine.
+
+    An integer `n` means `range(n)`. The result has a leading seed axis. So have the arguments of
+    `callback(run_state, metrics)`, which runs on the host at each log point; if it returns True,
+    training stops there. `progress` shows a bar.
+    """
+    if checks.is_traced((cfg, seeds)):
+        raise ValueError(
+            "train_seeds runs on the host, so it cannot be traced; "
+            "inside jit or vmap, use jax.vmap(make_train(cfg))."
+        )
+    keys = [jax.random.key(np.uint32(seed)) for seed in _seed_list(seeds)]
+    if callback is not None and not callable(callback):
+        raise TypeError(f"callback is {callback!r}; pass a function of (run_state, metrics).")
+    num_logs = make_train(cfg).num_logs
+
+    history = []
+    with (
+        _progress_bar(cfg, progress) as bar,
+        contextlib.closing(place(checked_env(cfg.env, cfg.env_options), cfg, keys)) as placed,
+    ):
+        bar.set_description_str("training", refresh=False)
+        bar.reset()
+        for _ in range(num_logs):
+            metrics = placed.advance()
+            history.append(metrics)
+            bar.set_postfix_str(f"return {metrics['episode_return'].mean():.4g}", refresh=False)
+            bar.update(int(metrics["timesteps"][0]) - bar.n)
+            if callback is not None and callback(placed.runs(), dict(metrics)):
+                break
+        return TrainResult(placed.runs().state, jax.device_put(stack(history, axis=1)))
+
+
+def _seed_list(seeds: Any) -> list[int]:
+    if not isinstance(seeds, Iterable) or getattr(seeds, "ndim", None) == 0:
+        return list(range(checks.count("seeds", seeds)))
+    listed = [checks.whole(0)(f"seeds[{index}]", seed) for index, seed in enumerate(seeds)]
+    if not listed or max(listed) > _MAX_SEED:
+        raise ValueError(f"seeds is {seeds!r}; give one or more seeds from 0 to {_MAX_SEED}.")
+    return listed
+
+
+def _progress_bar(cfg: Config, shown: bool) -> Any:
+    steps = cfg.num_iterations * cfg.num_envs * cfg.num_steps
+    return tqdm(total=steps, desc="compiling", unit=" steps", unit_scale=True, disable=not shown)

@@ -1,0 +1,28 @@
+"""Orthogonal initial weights."""
+
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+
+def orthogonal_matrices(key: jax.Array, shapes: Sequence[tuple[int, int]]) -> list[jax.Array]:
+    """Uniformly random matrices with orthonormal rows or columns (Saxe et al. 2014).
+
+    They come from one loop, padded with zeros to one size, since each takes long to compile.
+    """
+    longs, shorts = np.max(shapes, axis=1), np.min(shapes, axis=1)
+
+    def orthogonal(layer: tuple[jax.Array, jax.Array]) -> jax.Array:
+        key, long = layer
+        noise = jax.random.normal(key, (longs.max(), shorts.max()), jnp.float32)
+        q, r = jnp.linalg.qr(jnp.where(jnp.arange(len(noise))[:, None] < long, noise, 0))
+        # Left alone, the signs would follow LAPACK's convention.
+        return jnp.where((r * jnp.eye(len(r), dtype=r.dtype)).sum(0) < 0, -q, q)
+
+    padded = jax.lax.map(orthogonal, (jax.random.split(key, len(shapes)), longs))
+    return [
+        padded[i, :rows, :columns] if rows >= columns else padded[i, :columns, :rows].T
+        for i, (rows, columns) in enumerate(shapes)
+    ]

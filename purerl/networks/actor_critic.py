@@ -16,6 +16,7 @@ from purerl.networks.distributions import ActionDistribution, Categorical, FromD
 from purerl.networks.inputs import network_input
 from purerl.networks.mlp import MLP
 from purerl.ops.lanes import lane_by_lane_on_cpu
+from purerl.ops.tanh import tanh
 
 _ROLES = ("encoder", "actor", "critic")
 
@@ -30,7 +31,7 @@ class ActorCritic:
                     f"networks has the unknown role {role!r}. {checks.suggest(role, _ROLES)}"
                 )
         self.spec = spec
-        activation = cfg.activation if callable(cfg.activation) else getattr(nn, cfg.activation)
+        activation = _activation(cfg.activation)
         space, layers = spec.action_space, (cfg.hidden_sizes, activation)
         self.output_size = space.n if isinstance(space, Discrete) else math.prod(space.shape)
         self.modules: Mapping[str, nn.Module] = {
@@ -111,6 +112,12 @@ class ActorCritic:
                 f"return {self.output_size} {'means' if isinstance(space, Box) else 'logits'} "
                 "or a distrax distribution over one action."
             )
+
+
+def _activation(activation: Any) -> Any:
+    if callable(activation):
+        return activation
+    return tanh if activation == "tanh" else getattr(nn, activation)
 
 
 def _init_module(role: str, module: nn.Module, key: jax.Array, x: Any) -> tuple[Any, Any]:

@@ -31,17 +31,17 @@ class MLP(nn.Module):
     @nn.compact
     def __call__(self, obs: Any) -> jax.Array:
         x = jnp.concatenate([part.ravel() for part in jax.tree.leaves(obs)])
-        shapes = list(pairwise((x.size, *self.hidden_sizes, self.output_size)))
-        start = (
-            orthogonal_matrices(self.make_rng("params"), shapes) if self.is_initializing() else []
-        )
+        # Not nn.Dense, which draws each layer apart and is slow to trace.
+        if self.is_initializing():
+            self._make_layers(x.size)
+        for index in range(len(self.hidden_sizes) + 1):
+            layer = self.get_variable("params", f"Dense_{index}")
+            x = dense_product(self.activation(x) if index else x, layer["kernel"]) + layer["bias"]
+        return x
 
-        def dense(layer: int, gain: float) -> nn.Dense:
-            def kernel(key: jax.Array, shape: Any, dtype: Any = None) -> jax.Array:
-                return gain * start[layer] if start else jnp.empty(shape, dtype)
-
-            return nn.Dense(shapes[layer][1], kernel_init=kernel, dot_general=dense_product)
-
-        for layer in range(len(self.hidden_sizes)):
-            x = self.activation(dense(layer, math.sqrt(2))(x))
-        return dense(-1, self.output_gain)(x)
+    def _make_layers(self, input_size: int) -> None:
+        shapes = list(pairwise((input_size, *self.hidden_sizes, self.output_size)))
+        gains = [math.sqrt(2)] * len(self.hidden_sizes) + [self.output_gain]
+        for index, kernel in enumerate(orthogonal_matrices(self.make_rng("params"), shapes)):
+            layer = {"kernel": gains[index] * kernel, "bias": jnp.zeros_like(kernel[0])}
+            self.put_variable("params", f"Dense_{index}", layer)

@@ -4,7 +4,7 @@ There XLA hands each matrix product to a library, and for a thin one the call co
 arithmetic. These forms stay in XLA's own kernels.
 """
 
-from typing import Any
+import functools
 
 import jax
 import jax.numpy as jnp
@@ -14,8 +14,8 @@ _FEW_INPUTS = 8
 _FEW_OUTPUTS = 4
 
 
-def dense_product(x: jax.Array, kernel: jax.Array, *_: Any, **__: Any) -> jax.Array:
-    """`x @ kernel` for a vector `x`. It can stand in as the `dot_general` of flax's `Dense`."""
+def dense_product(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    """`x @ kernel` for a vector `x`."""
     inputs, outputs = kernel.shape
     if jax.default_backend() == "cpu":
         if 1 < outputs <= _FEW_OUTPUTS:
@@ -43,10 +43,11 @@ _with_few_outputs.defjvps(
 
 @jax.custom_jvp
 def _with_few_inputs(x: jax.Array, kernel: jax.Array) -> jax.Array:
-    return sum((x[i] * kernel[i] for i in range(1, len(x))), x[0] * kernel[0])
+    terms = map(jax.lax.mul, jnp.unstack(x), jnp.unstack(kernel))
+    return functools.reduce(jax.lax.add, terms)
 
 
-@_with_few_inputs.defjvp
-def _plain_when_learning(primals: Any, tangents: Any) -> Any:
-    # On a whole minibatch the sum is heavy enough for XLA to split it over threads, which is slower.
-    return jax.jvp(jnp.matmul, primals, tangents)
+_with_few_inputs.defjvps(
+    lambda dx, y, x, kernel: dx @ kernel,
+    lambda dkernel, y, x, kernel: x @ dkernel,
+)

@@ -2,7 +2,7 @@
 
 JAX runs a whole cipher to split a key, and on a CPU compiles each run into a loop of a dozen
 kernels. Composed steps split several times for each draw. A light key derives its children with a
-64-bit hash, as SplitMix and NumPy's SeedSequence do. Only its draws run the cipher: JAX's own
+plain hash, as SplitMix and NumPy's SeedSequence do. Only its draws run the cipher: JAX's own
 Threefry, written out so that it fuses into one kernel.
 
 Light keys stay inside compiled code. What a state holds is a standard key.
@@ -43,10 +43,11 @@ def _mix(x: jax.Array) -> jax.Array:
 
 
 def _child(data: jax.Array, index: jax.Array) -> jax.Array:
-    """A Feistel network: one-to-one in the parent, and in the index, so siblings never collide."""
-    left = data[0] ^ _mix(data[1] + (index + 1) * np.uint32(0x9E3779B9))
-    right = data[1] ^ _mix(left + np.uint32(0x7F4A7C15))
-    return jnp.stack([left ^ _mix(right + np.uint32(0x3C6EF372)), right], -1)
+    """A SplitMix step in each word: one-to-one in the index, so siblings never collide.
+
+    The words take different strides, so two unrelated keys agree with chance 2**-64.
+    """
+    return _mix(data + (index[..., None] + 1) * np.array([0x9E3779B9, 0x7F4A7C15], np.uint32))
 
 
 def _threefry(data: jax.Array, counter: jax.Array) -> tuple[jax.Array, jax.Array]:

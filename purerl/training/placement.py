@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from purerl.core.agent import Metrics
@@ -15,19 +16,30 @@ from purerl.ops.keys import is_key
 from purerl.training.loop import RunState, advance_run, init_run
 
 
+# A call costs about a millisecond, so it runs several log points: at most this many.
+MAX_LOGS_A_CALL = 128
+
+# Each thread has a core of its own, so splitting a kernel over threads only adds waiting.
+_ONE_CORE = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+
+
 class OnThreads:
     """One compiled run, called from several threads. `vmap` would keep small work on one core."""
 
     def __init__(self, env: CheckedEnv, cfg: Config, keys: list[jax.Array]) -> None:
+        cores = _usable_cores()
         self._runs = [init_run(env, cfg, key, None) for key in keys]
+        program = _advance_on_one_core if len(keys) >= cores else _advance_one
         # Compiled here, or each thread would set about it.
-        self._advance = partial(advance_run.lower(env, cfg, self._runs[0]).compile(), cfg)
-        self._pool = ThreadPoolExecutor(_usable_cores())
+        self._advance = partial(program.lower(env, cfg, self._runs[0], 1).compile(), cfg)
+        self._pool = ThreadPoolExecutor(cores)
 
-    def advance(self) -> Metrics:
+    def advance(self, logs: int) -> Metrics:
+        """Run that many log points. The metrics are `[seed, log point]`."""
+
         def advance_one(index: int) -> Metrics:
-            self._runs[index], metrics = self._advance(self._runs[index])
-            return {name: np.asarray(value) for name, value in metrics.items()}
+            self._runs[index], metrics = self._advance(self._runs[index], logs)
+            return {name: np.asarray(values)[:logs] for name, values in metrics.items()}
 
         return stack(list(self._pool.map(advance_one, range(len(self._runs)))))
 
@@ -42,12 +54,12 @@ class Vmapped:
     """All seeds in one program, which is what fills an accelerator."""
 
     def __init__(self, env: CheckedEnv, cfg: Config, keys: list[jax.Array]) -> None:
-        self._advance = partial(_advance_all, env, cfg)
         self._runs = _init_all(env, cfg, stack(keys))
+        self._advance = partial(_advance_all.lower(env, cfg, self._runs, 1).compile(), cfg)
 
-    def advance(self) -> Metrics:
-        self._runs, metrics = self._advance(self._runs)
-        return jax.device_get(metrics)
+    def advance(self, logs: int) -> Metrics:
+        self._runs, metrics = self._advance(self._runs, logs)
+        return {name: np.asarray(values)[:, :logs] for name, values in metrics.items()}
 
     def runs(self) -> RunState:
         return self._runs
@@ -60,16 +72,32 @@ def place(env: CheckedEnv, cfg: Config, keys: list[jax.Array]) -> OnThreads | Vm
     return (OnThreads if jax.default_backend() == "cpu" else Vmapped)(env, cfg, keys)
 
 
-def stack(trees: list[Any], axis: int = 0) -> Any:
+def stack(trees: list[Any]) -> Any:
     """On the host, where it compiles nothing."""
 
     def stack_leaves(*leaves: Any) -> Any:
         if not is_key(leaves[0]):
-            return np.stack(leaves, axis)
-        data = np.stack([jax.random.key_data(key) for key in leaves], axis)
+            return np.stack(leaves)
+        data = np.stack([jax.random.key_data(key) for key in leaves])
         return jax.random.wrap_key_data(data, impl=jax.random.key_impl(leaves[0]))
 
     return jax.tree.map(stack_leaves, *trees)
+
+
+def _advance(env: CheckedEnv, cfg: Config, run: RunState, logs: Any) -> tuple[RunState, Metrics]:
+    """`logs` is traced, so that one program serves any number. Later entries are zero."""
+
+    def advance(index: jax.Array, loop: tuple[RunState, Metrics]) -> tuple[RunState, Metrics]:
+        run, metrics = advance_run(env, cfg, loop[0])
+        return run, jax.tree.map(lambda log, x: log.at[index].set(x), loop[1], metrics)
+
+    shapes = advance_run.eval_shape(env, cfg, run)[1]
+    empty = {name: jnp.zeros(MAX_LOGS_A_CALL, x.dtype) for name, x in shapes.items()}
+    return jax.lax.fori_loop(0, logs, advance, (run, empty))
+
+
+_advance_one = jax.jit(_advance, static_argnums=0)
+_advance_on_one_core = jax.jit(_advance, static_argnums=0, compiler_options=_ONE_CORE)
 
 
 @partial(jax.jit, static_argnums=0)
@@ -78,8 +106,10 @@ def _init_all(env: CheckedEnv, cfg: Config, keys: jax.Array) -> RunState:
 
 
 @partial(jax.jit, static_argnums=0)
-def _advance_all(env: CheckedEnv, cfg: Config, runs: RunState) -> tuple[RunState, Metrics]:
-    return jax.vmap(partial(advance_run, env, cfg))(runs)
+def _advance_all(
+    env: CheckedEnv, cfg: Config, runs: RunState, logs: Any
+) -> tuple[RunState, Metrics]:
+    return jax.vmap(lambda run: _advance(env, cfg, run, logs))(runs)
 
 
 def _usable_cores() -> int:

@@ -1,6 +1,7 @@
 """Training several seeds, watched from the host."""
 
 import contextlib
+import time
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -13,10 +14,13 @@ from purerl.core.agent import Metrics
 from purerl.core.config import Config
 from purerl.envs.registry import checked_env
 from purerl.training.loop import RunState, TrainResult, make_train
-from purerl.training.placement import place, stack
+from purerl.training.placement import MAX_LOGS_A_CALL, place
 
 # JAX drops the upper bits of a larger seed, so two seeds could give one run.
 _MAX_SEED = 2**32 - 1
+
+# Long enough to hide the cost of a call, and short enough for the bar and for Ctrl-C.
+_SECONDS_A_CALL = 2.0
 
 
 def train_seeds(
@@ -40,23 +44,29 @@ def train_seeds(
     keys = [jax.random.key(np.uint32(seed)) for seed in _seed_list(seeds)]
     if callback is not None and not callable(callback):
         raise TypeError(f"callback is {callback!r}; pass a function of (run_state, metrics).")
-    num_logs = make_train(cfg).num_logs
+    logs_left = make_train(cfg).num_logs
 
-    history = []
+    history, logs = [], 1
     with (
         _progress_bar(cfg, progress) as bar,
         contextlib.closing(place(checked_env(cfg.env, cfg.env_options), cfg, keys)) as placed,
     ):
         bar.set_description_str("training", refresh=False)
         bar.reset()
-        for _ in range(num_logs):
-            metrics = placed.advance()
-            history.append(metrics)
-            bar.set_postfix_str(f"return {metrics['episode_return'].mean():.4g}", refresh=False)
-            bar.update(int(metrics["timesteps"][0]) - bar.n)
-            if callback is not None and callback(placed.runs(), dict(metrics)):
+        while logs_left:
+            started = time.perf_counter()
+            history.append(placed.advance(logs))
+            logs_left -= logs
+            latest = {name: values[:, -1] for name, values in history[-1].items()}
+            bar.set_postfix_str(f"return {latest['episode_return'].mean():.4g}", refresh=False)
+            bar.update(min(int(latest["timesteps"][0]), bar.total) - bar.n)
+            if callback is None:
+                fitting = int(logs * _SECONDS_A_CALL / (time.perf_counter() - started))
+                logs = min(max(fitting, 1), logs_left, MAX_LOGS_A_CALL)
+            elif callback(placed.runs(), latest):
                 break
-        return TrainResult(placed.runs().state, jax.device_put(stack(history, axis=1)))
+        metrics = jax.tree.map(lambda *parts: np.concatenate(parts, axis=1), *history)
+        return TrainResult(placed.runs().state, jax.device_put(metrics))
 
 
 def _seed_list(seeds: Any) -> list[int]:

@@ -1,0 +1,48 @@
+"""purerl: `jax.jit(train)` for one seed, and `train_seeds` for several."""
+
+import gymnax  # noqa: F401  Imported before the clock starts, as it is for the peers.
+import jax
+
+import purerl
+from benchmarks.workloads import EVALUATION_EPISODES
+
+
+def config(workload):
+    return purerl.PPOConfig(
+        env=f"gymnax/{workload.env}",
+        total_timesteps=workload.total_timesteps,
+        num_envs=workload.num_envs,
+        num_steps=workload.num_steps,
+        num_epochs=workload.num_epochs,
+        num_minibatches=workload.num_minibatches,
+        hidden_sizes=workload.hidden_sizes,
+        activation="tanh",
+        learning_rate=workload.learning_rate,
+        gamma=workload.gamma,
+        gae_lambda=workload.gae_lambda,
+        clip_ratio=workload.clip,
+        clip_value=workload.clip,
+        entropy_coef=workload.entropy_coef,
+        value_coef=0.25,  # rejax has 0.5, on half the squared error.
+        max_grad_norm=workload.max_grad_norm,
+        normalize_obs=False,
+        normalize_value=False,
+    )
+
+
+def prepare(workload):
+    def run():
+        # Made anew each time: the worker checks that only the first call compiles.
+        cfg = config(workload)
+        if workload.seeds == 1:
+            return jax.jit(purerl.make_train(cfg))(jax.random.key(0))
+        return purerl.train_seeds(cfg, workload.seeds)
+
+    def score(state):
+        key = jax.random.key(1)
+        return purerl.evaluate(config(workload), state, key, EVALUATION_EPISODES, greedy=False)
+
+    def final_return(result):
+        return (score if workload.seeds == 1 else jax.vmap(score))(result.state).returns.mean()
+
+    return run, final_return

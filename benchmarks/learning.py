@@ -1,0 +1,58 @@
+"""What the default settings learn: the greedy return of several seeds, against a target."""
+
+import argparse
+import sys
+import time
+
+import jax
+import numpy as np
+
+import purerl
+from benchmarks.table import print_table
+
+# Name: config class, environment, step budget, and the target for the median return.
+TASKS = {
+    "ppo-cartpole": (purerl.PPOConfig, "gymnax/CartPole-v1", 500_000, 475),
+    "ppo-acrobot": (purerl.PPOConfig, "gymnax/Acrobot-v1", 500_000, -100),
+    "ppo-pendulum": (purerl.PPOConfig, "gymnax/Pendulum-v1", 1_000_000, -250),
+    "ppo-inverted-pendulum": (purerl.PPOConfig, "brax/inverted_pendulum", 2_000_000, 950),
+}
+
+
+def learn(name, seeds):
+    algorithm, env, budget, target = TASKS[name]
+    cfg = algorithm(env=env)
+    # Runs are rounded up to whole iterations; this one must stay within its budget.
+    cfg = cfg.replace(total_timesteps=budget - budget % (cfg.num_envs * cfg.num_steps))
+    start = time.perf_counter()
+    result = purerl.train_seeds(cfg, seeds, progress=sys.stderr.isatty())
+    seconds = time.perf_counter() - start
+    evaluation = jax.vmap(lambda state: purerl.evaluate(cfg, state, jax.random.key(0)))(
+        result.state
+    )
+    returns = np.asarray(evaluation.returns).mean(1)
+    return {
+        "task": env,
+        "steps": f"{cfg.total_timesteps:,}",
+        "target": target,
+        "median": f"{np.median(returns):.1f}",
+        "met": bool(np.median(returns) >= target),
+        "by seed": ", ".join(f"{value:.0f}" for value in returns),
+        "seconds": f"{seconds:.0f}",
+    }
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tasks", nargs="*", help=f"default: all of {', '.join(TASKS)}")
+    parser.add_argument("--seeds", type=int, nargs="+", default=range(5))
+    args = parser.parse_args()
+    if unknown := [name for name in args.tasks if name not in TASKS]:
+        parser.error(f"no task {unknown[0]!r}; choose from {', '.join(TASKS)}")
+    rows = [learn(name, args.seeds) for name in args.tasks or TASKS]
+    print_table(rows)
+    sys.exit(not all(row["met"] for row in rows))
+
+
+if __name__ == "__main__":
+    main()

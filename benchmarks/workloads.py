@@ -1,0 +1,56 @@
+"""The rows of the race. Each is the same work for every contestant."""
+
+import dataclasses
+
+EVALUATION_EPISODES = 128
+
+
+@dataclasses.dataclass(frozen=True)
+class PPOWorkload:
+    """Separate tanh actor and critic in float32, with no normalisers and no evaluation."""
+
+    env: str
+    num_envs: int
+    num_steps: int
+    num_epochs: int
+    num_minibatches: int
+    iterations: int
+    hidden_sizes: tuple[int, ...] = (64, 64)
+    seeds: int = 1
+    learning_rate: float = 2.5e-4
+    gamma: float = 0.99
+    gae_lambda: float = 0.95
+    clip: float = 0.2
+    entropy_coef: float = 0.01
+    max_grad_norm: float = 0.5
+    peer: str = "rejax"
+
+    @property
+    def total_timesteps(self) -> int:
+        return self.iterations * self.num_envs * self.num_steps
+
+
+_ONE_SEED = {
+    "ppo-cartpole": PPOWorkload("CartPole-v1", 4, 128, 4, 4, iterations=200),
+    "ppo-acrobot": PPOWorkload("Acrobot-v1", 16, 128, 4, 8, iterations=50, learning_rate=1e-3),
+    "ppo-pendulum": PPOWorkload(
+        "Pendulum-v1",
+        32,
+        64,
+        4,
+        16,
+        iterations=100,
+        hidden_sizes=(32, 32),
+        learning_rate=3e-3,
+        gamma=0.9,
+    ),
+    "ppo-breakout": PPOWorkload(
+        "Breakout-MinAtar", 64, 64, 4, 4, iterations=10, hidden_sizes=(256, 256), learning_rate=1e-3
+    ),
+}
+
+WORKLOADS = {
+    name + suffix: dataclasses.replace(workload, seeds=seeds)
+    for name, workload in _ONE_SEED.items()
+    for suffix, seeds in (("", 1), ("-x8", 8))
+}

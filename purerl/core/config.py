@@ -35,6 +35,15 @@ def _activation(name: str, value: Any) -> Any:
     return value
 
 
+def _rate(name: str, value: Any) -> Any:
+    if callable(value):
+        raise ValueError(
+            f"{name} is a function; give a number, and vary it with "
+            "schedules={'learning_rate': purerl.LinearSchedule()}."
+        )
+    return checks.non_negative(name, value)
+
+
 def _module(name: str, value: Any) -> nn.Module:
     if not isinstance(value, nn.Module):
         raise ValueError(f"{name} is {value!r}; use an instance of a flax.linen.Module.")
@@ -85,9 +94,7 @@ class Config(FrozenTree):
     num_envs: Count = 16
     num_steps: Count = 128
     gamma: Fraction = 0.99
-    learning_rate: Annotated[
-        float | Mapping[str, float], checks.one_or_by_role(checks.non_negative)
-    ] = 1e-3
+    learning_rate: Annotated[float | Mapping[str, float], checks.one_or_by_role(_rate)] = 1e-3
     max_grad_norm: Limit = 0.5
     hidden_sizes: Annotated[tuple[int, ...], checks.sequence_of(checks.count, "(64, 64)")] = (
         64,

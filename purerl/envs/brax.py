@@ -25,6 +25,7 @@ with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings():
     from brax import envs
     from brax.envs.wrappers import training
 
+_BACKENDS = ("generalized", "mjx", "positional", "spring")
 _EPISODE_OPTIONS = {"episode_length": 1000, "action_repeat": 1}
 
 
@@ -35,6 +36,8 @@ def from_name(name: str, options: Mapping[str, Any]) -> Env:
     task = envs._envs[name]
     takes = {"n_frames": 1, "debug": False} | keywords(task)
     check_options(f"brax/{name}", options, takes | _EPISODE_OPTIONS)
+    if (backend := options.get("backend", "mjx")) not in _BACKENDS:
+        raise ValueError(f"Brax's backend is {backend!r}. {checks.suggest(backend, _BACKENDS)}")
     with jax.ensure_compile_time_eval(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Brax System, .* not actively being maintained")
         env = task(**{key: value for key, value in options.items() if key not in _EPISODE_OPTIONS})

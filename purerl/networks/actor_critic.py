@@ -30,6 +30,16 @@ class ActorCritic:
                 raise ValueError(
                     f"networks has the unknown role {role!r}. {checks.suggest(role, _ROLES)}"
                 )
+        if not isinstance(spec.action_space, Box | Discrete):
+            raise ValueError(
+                f"The action space is {spec.action_space}, and {type(cfg).__name__} takes Discrete "
+                "or Box actions; number the combinations in a Wrapper."
+            )
+        if isinstance(spec.observation_space, Mapping) and "action_mask" in spec.observation_space:
+            raise ValueError(
+                f"The observation has an 'action_mask', which {type(cfg).__name__} does not apply; "
+                "rename the entry, and set the forbidden logits to -inf in your own actor."
+            )
         self.spec = spec
         activation = _activation(cfg.activation)
         space, layers = spec.action_space, (cfg.hidden_sizes, activation)

@@ -13,11 +13,6 @@ def to_env_units(space: Box, action: jax.Array) -> jax.Array:
     return jnp.clip(middle + radius * action, space.low, space.high).astype(space.dtype)
 
 
-def from_env_units(space: Box, action: jax.Array) -> jax.Array:
-    middle, radius = _middle_and_radius(space)
-    return (action - middle) / np.where(radius > 0, radius, np.float32(1))
-
-
 def _middle_and_radius(space: Box) -> tuple[np.ndarray, np.ndarray]:
     low, high = np.where(space.bounded, space.low, -1), np.where(space.bounded, space.high, 1)
     return np.float32((high + low) / 2), np.float32((high - low) / 2)

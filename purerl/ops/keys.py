@@ -1,9 +1,8 @@
-"""Random keys that are cheap to split and quick to compile.
+"""Random keys that are quick to compile and to run.
 
-JAX runs a whole cipher to split a key, and on a CPU compiles each run into a loop of a dozen
-kernels. Composed steps split several times for each draw. A light key derives its children with a
-plain hash, as SplitMix and NumPy's SeedSequence do. Only its draws run the cipher: JAX's own
-Threefry, written out so that it fuses into one kernel.
+JAX runs a cipher for every split and every draw, and on a CPU compiles each run into a loop of a
+dozen kernels. Composed steps split several times for each draw. A light key uses a plain hash for
+both, in the manner of SplitMix (Steele et al. 2014), which fuses into the kernel that needs it.
 
 Light keys stay inside compiled code. What a state holds is a standard key.
 """
@@ -16,6 +15,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend.random import define_prng_impl
+
+_STRIDES = np.array([0x9E3779B9, 0x7F4A7C15], np.uint32)
 
 
 def light_key(key: jax.Array) -> jax.Array:
@@ -42,39 +43,29 @@ def _mix(x: jax.Array) -> jax.Array:
     return x ^ (x >> 16)
 
 
-def _child(data: jax.Array, index: jax.Array) -> jax.Array:
+def _child(data: jax.Array, index: jax.Array, stride: Any = _STRIDES) -> jax.Array:
     """A SplitMix step in each word: one-to-one in the index, so siblings never collide.
 
     The words take different strides, so two unrelated keys agree with chance 2**-64.
     """
-    return _mix(data + (index[..., None] + 1) * np.array([0x9E3779B9, 0x7F4A7C15], np.uint32))
+    return _mix(data + (index + 1) * stride)
 
 
-def _threefry(data: jax.Array, counter: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Threefry-2x32 with 20 rounds (Salmon et al. 2011), on the block (0, counter)."""
-    schedule = (data[0], data[1], data[0] ^ data[1] ^ np.uint32(0x1BD11BDA))
-    x, y = jnp.broadcast_to(data[0], counter.shape), counter + data[1]
-    for group in range(1, 6):
-        for turn in (13, 15, 26, 6) if group % 2 else (17, 29, 16, 24):
-            x = x + y
-            y = x ^ (y << turn | y >> (32 - turn))
-        x, y = x + schedule[group % 3], y + schedule[(group + 1) % 3] + group
-    return x, y
-
-
-# Each is jitted so that it is traced once.
+# These two are jitted so that each shape is traced once.
 
 
 @partial(jax.jit, static_argnums=(1, 2))
 def _bits(data: jax.Array, width: int, shape: tuple[int, ...]) -> jax.Array:
-    x, y = _threefry(data, _count(shape))
-    dtype = np.dtype(f"uint{width}")
-    return x.astype(dtype) << 32 | y.astype(dtype) if width == 64 else (x ^ y).astype(dtype)
+    first, second = (_child(data[word], _count(shape), _STRIDES[word]) for word in (0, 1))
+    dtype, bits = np.dtype(f"uint{width}"), _mix(first ^ _mix(second))
+    if width == 64:
+        return bits.astype(dtype) << 32 | _mix(second ^ bits).astype(dtype)
+    return bits.astype(dtype)
 
 
 @partial(jax.jit, static_argnums=1)
 def _split(data: jax.Array, shape: tuple[int, ...]) -> jax.Array:
-    return _child(data, _count(shape))
+    return _child(data, _count(shape)[..., None])
 
 
 def _count(shape: tuple[int, ...]) -> jax.Array:

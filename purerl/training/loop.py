@@ -179,6 +179,9 @@ def _num_logs(cfg: Config) -> int:
 def _next_log_point(cfg: Config, iteration: jax.Array) -> jax.Array:
     """Log points are spread evenly over the run, and repeat in the same pattern after it."""
     logs, total = _num_logs(cfg), cfg.num_iterations
+    if total % logs == 0:
+        return iteration - iteration % (total // logs) + total // logs
+    # A table, since the products outgrow an int32.
     points = (np.arange(1, logs + 1, dtype=np.int64) * total // logs).astype(np.int32)
     within = iteration % total
     return iteration - within + jnp.where(points > within, points, total).min()

@@ -1,0 +1,173 @@
+"""Each speed trick against the obvious version."""
+
+import itertools
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from scipy import stats
+
+import purerl
+from purerl.core.steps import row_maker
+from purerl.ops import predraw, shuffle
+from purerl.ops.dense import dense_product
+from purerl.ops.descent import Descent
+from purerl.ops.keys import light_key, standard_key
+from purerl.ops.lanes import same_in_every_lane
+from purerl.ops.orthogonal import orthogonal_matrices
+from purerl.ops.tanh import tanh
+
+KEY = jax.random.key(0)
+rng = np.random.default_rng(0)
+
+
+def normal(*shape):
+    return rng.normal(size=shape).astype(np.float32)
+
+
+@pytest.mark.parametrize("shape", [(1, 16), (4, 16), (16, 2), (3, 4), (16, 1), (16, 16)])
+def test_dense_product(shape):
+    def derivatives(product):
+        def loss(x, kernel):
+            return jnp.sin(jax.vmap(product, (0, None))(x, kernel)).sum()
+
+        return jax.jit(lambda *a: (jax.value_and_grad(loss, (0, 1))(*a), jax.hessian(loss, 1)(*a)))
+
+    arguments = normal(5, shape[0]), normal(*shape)
+    ours, plain = derivatives(dense_product)(*arguments), derivatives(jnp.matmul)(*arguments)
+    chex.assert_trees_all_close(ours, plain, atol=1e-4)
+
+
+def test_tanh():
+    x = np.float32([*np.linspace(-12, 12, 100_001), 1e-20, np.inf, -np.inf, np.nan])
+    exact = np.tanh(np.float64(x))
+    np.testing.assert_allclose(tanh(jnp.array(x)), exact, rtol=5e-7, atol=1e-30)
+    np.testing.assert_allclose(jax.vmap(jax.grad(tanh))(x), 1 - exact**2, atol=1e-6)
+
+
+def test_orthogonal_matrices():
+    shapes = [(4, 16), (16, 9), (9, 9), (9, 1)]
+    make = jax.jit(lambda keys: jax.lax.map(lambda k: orthogonal_matrices(k, shapes), keys))
+    for shape, many in zip(shapes, make(jax.random.split(KEY, 400)), strict=True):
+        assert many.shape[1:] == shape
+        np.testing.assert_allclose(np.linalg.svd(many[0], compute_uv=False), 1, atol=1e-5)
+        assert np.abs(many.mean(0)).max() < 0.08
+
+
+@pytest.mark.parametrize("orders", [shuffle.permutations, shuffle._by_sorting])
+def test_every_order_is_equally_likely(orders):
+    drawn, counts = np.unique(orders(light_key(KEY), 6000, 4), axis=0, return_counts=True)
+    assert drawn.tolist() == [list(order) for order in itertools.permutations(range(4))]
+    assert stats.chisquare(counts).pvalue > 0.001
+
+
+def test_row_taker():
+    tree = {"a": normal(3, 2), "b": normal(3, 2, 5), "c": normal(3, 2) > 0, "d": normal(3, 2)}
+    tree, indices = jax.tree.map(jnp.array, tree), jnp.array([5, 0, 2])
+    expected = jax.tree.map(lambda x: x.reshape(6, *x.shape[2:])[indices], tree)
+    chex.assert_trees_all_equal(shuffle.row_taker(tree, (3, 2))(indices), expected)
+
+
+@pytest.mark.parametrize("factory", [None, optax.adam])
+def test_descent_equals_a_plain_optax_loop(factory):
+    start = {role: {"w": normal(3, 2), "b": normal(2)} for role in "xy"}
+    batches, rates = normal(6, 4, 3), {"x": 0.1, "y": 0.01}
+
+    def loss(params, batch):
+        errors = sum(jnp.square(batch @ p["w"] + p["b"]).sum(1) for p in params.values())
+        return errors.mean(), {"error": errors}
+
+    descent = Descent(dict.fromkeys("xy", factory), rates, 0.5)
+    params, opt_state, _ = descent.run(loss, start, descent.init(start), batches[:2])
+    params, opt_state, _ = descent.run(loss, params, opt_state, batches[2:])
+    for role, rate in rates.items():
+        plain = optax.chain(optax.clip_by_global_norm(0.5), optax.adam(rate))
+        expected, state = start[role], plain.init(start[role])
+        for batch in batches:
+            grads = jax.grad(loss, has_aux=True)({role: expected}, batch)[0][role]
+            updates, state = plain.update(grads, state)
+            expected = optax.apply_updates(expected, updates)
+        chex.assert_trees_all_close(
+            (params[role], opt_state[role]), (expected, state[1]), atol=1e-5
+        )
+
+
+def test_descent_contains_a_gradient_that_is_not_finite():
+    descent, start = Descent({"x": optax.sgd}, {"x": 1.0}, None), {"x": jnp.zeros(())}
+    params, _, metrics = descent.run(
+        lambda params, slope: (slope * params["x"], {"slope": slope}),
+        start,
+        descent.init(start),
+        jnp.array([1.0, np.nan, np.inf, 3.0]),
+    )
+    assert params == {"x": -4}
+    assert metrics == {"slope": 2, "grad_norm": 2, "skipped_update_count": 2}
+
+
+def wander(position, row, key):
+    noise = jax.random.normal(key, row["obs"].shape[:1])
+    position += noise + row["obs"][:, 0]
+    return position, {"action": position > 0, "noise": noise, "constant": jnp.arange(3) * 2}
+
+
+@pytest.mark.parametrize("max_bytes", [predraw.MAX_ROW_BYTES, 0])
+def test_predrawing_changes_nothing(max_bytes, monkeypatch):
+    monkeypatch.setattr(predraw, "MAX_ROW_BYTES", max_bytes)
+    envs = purerl.EnvBatch(purerl.make_env("gymnax/CartPole-v1"), 3)
+
+    def run(unroll):
+        step = purerl.chain(wander, envs)
+        return jax.jit(lambda key: unroll(step, (jnp.zeros(3), envs.reset(key)), key, 40))(KEY)
+
+    ours, plain = run(predraw.unroll_predrawn), run(purerl.unroll)
+    assert plain[1].terminated.any()
+    chex.assert_trees_all_close(ours, plain, atol=1e-4)
+
+
+def test_predrawing_leaves_no_draw_in_the_loop_but_keeps_effects_there():
+    def step(total, row, key):
+        noise = jax.random.normal(key)
+        jax.debug.callback(lambda x: None, noise)
+        return total + noise, {}
+
+    early, late, _ = predraw._split(jax.make_jaxpr(row_maker(step))(0.0, KEY).jaxpr)
+    assert early
+    assert {equation.primitive.name for equation in late} <= {
+        "add",
+        "convert_element_type",
+        "debug_callback",
+    }
+    assert "debug_callback" in {equation.primitive.name for equation in late}
+
+
+def test_light_keys_give_independent_uniform_draws_across_seeds_splits_and_entries():
+    def draws(seed):
+        def of_iteration(iteration):
+            keys = jax.random.split(
+                jax.random.fold_in(light_key(jax.random.key(seed)), iteration), 40
+            )
+            return jax.random.key_data(keys), jax.vmap(lambda k: jax.random.uniform(k, (8,)))(keys)
+
+        return jax.vmap(of_iteration)(jnp.arange(40))
+
+    keys, uniform = map(np.asarray, jax.jit(jax.vmap(draws))(jnp.arange(40)))
+    assert len(np.unique(keys.reshape(-1, 2), axis=0)) == 40**3
+    assert stats.kstest(uniform.ravel(), "uniform").pvalue > 0.001
+    for axis in range(4):
+        pairs = np.moveaxis(uniform, axis, -1).reshape(-1, 2)
+        assert stats.chisquare(np.histogram2d(*pairs.T, 16)[0].ravel()).pvalue > 0.001
+
+
+def test_any_kind_of_key_converts():
+    assert standard_key(light_key(KEY)) == KEY
+    assert standard_key(jax.random.key(0, impl="rbg")).dtype == KEY.dtype
+
+
+def test_a_shared_clock_keeps_a_cond_a_cond():
+    def branch(clock):
+        return jax.lax.cond(same_in_every_lane(clock) > 0, jnp.sin, jnp.cos, 1.0)
+
+    assert "cond[" in str(jax.make_jaxpr(jax.vmap(jax.vmap(branch)))(jnp.ones((2, 3), int)))

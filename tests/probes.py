@@ -1,0 +1,82 @@
+"""Tiny environments whose values are known, and a config to match."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import purerl
+
+
+def tiny(env, algorithm=purerl.PPOConfig, **fields):
+    small = {
+        "total_timesteps": 4 * 64,
+        "num_envs": 4,
+        "num_steps": 16,
+        "num_epochs": 2,
+        "num_minibatches": 2,
+        "hidden_sizes": (8,),
+    }
+    return algorithm(env=env, **small | fields)
+
+
+def lane(tree, index):
+    return jax.tree.map(lambda x: x[index], tree)
+
+
+def all_finite(tree):
+    return all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(tree))
+
+
+def always(action):
+    return lambda obs, key: jnp.asarray(action)
+
+
+class Constant(purerl.Env):
+    """Observes 0 and pays `reward`. It terminates at step `end`, if ever."""
+
+    observation_space = purerl.Box(-1.0, 1.0, (1,))
+    action_space = purerl.Discrete(2)
+
+    def __init__(self, limit=5, end=-1, reward=1.0):
+        self.max_episode_steps, self.end, self.reward = limit, end, reward
+
+    def reset(self, key):
+        return 0, self.observe(0)
+
+    def step(self, key, time, action):
+        time += 1
+        return time, purerl.TimeStep(self.observe(time), self.reward, time == self.end)
+
+    def observe(self, time):
+        return jnp.zeros(1)
+
+
+class Counter(Constant):
+    """Observes the steps that it has taken."""
+
+    def observe(self, time):
+        return jnp.full(1, time, jnp.float32)
+
+
+class Matching(purerl.Env):
+    """One step, which pays 1 for naming the observed category."""
+
+    observation_space = purerl.Discrete(3)
+    action_space = purerl.Discrete(3)
+
+    def reset(self, key):
+        category = jax.random.randint(key, (), 0, 3)
+        return category, category
+
+    def step(self, key, category, action):
+        return category, purerl.TimeStep(category, action == category, True)
+
+
+class Aim(Constant):
+    """One step, which is best with the action (3, -15)."""
+
+    action_space = purerl.Box([0.0, -20.0], [4.0, 0.0])
+
+    def step(self, key, time, action):
+        miss = (action - jnp.array([3.0, -15.0])) / jnp.array([2.0, 10.0])
+        return time, purerl.TimeStep(self.observe(time), -jnp.square(miss).sum(), True)

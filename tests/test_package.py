@@ -1,0 +1,46 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+
+
+def run_python(code):
+    return subprocess.run(
+        [sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True, check=False
+    )
+
+
+def test_importing_starts_no_back_end_and_loads_no_suite():
+    done = run_python(
+        "import sys, purerl, jax\n"
+        "purerl.PPOConfig(env='gymnax/CartPole-v1')\n"
+        "jax.config.update('jax_num_cpu_devices', 2)\n"  # An error once a back end has started.
+        "print({'brax', 'distrax', 'gymnax', 'matplotlib', 'mujoco', 'torch'} & set(sys.modules))"
+    )
+    assert (done.stdout, done.stderr) == ("set()\n", "")
+
+
+def test_the_suites_load_in_silence():
+    done = run_python("import purerl; [*map(purerl.make_env, ['brax/ant', 'gymnax/Acrobot-v1'])]")
+    assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
+
+
+def python_blocks(page):
+    return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+def test_the_readme_example_runs_with_no_warnings():
+    done = run_python(python_blocks("README.md")[0])
+    assert (done.returncode, done.stderr) == (0, "")
+    assert float(done.stdout) > 400
+
+
+@pytest.mark.parametrize("page", ["docs/environments.md", "docs/extending.md", "docs/training.md"])
+def test_the_manuals_code_runs(page):
+    blocks = python_blocks(page)
+    assert blocks
+    exec("\n".join(blocks), {"__name__": "manual"})

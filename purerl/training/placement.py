@@ -15,7 +15,6 @@ from purerl.envs.checked import CheckedEnv
 from purerl.ops.keys import is_key
 from purerl.training.loop import RunState, advance_run, init_run
 
-
 # A call costs about a millisecond, so it runs several log points: at most this many.
 MAX_LOGS_A_CALL = 128
 

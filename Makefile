@@ -1,0 +1,33 @@
+# Every target sets up .venv first. To choose the interpreter: make PYTHON=python3.12 demo
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+READY := $(VENV)/.ready
+
+.PHONY: demo test test-slow lint notebooks benchmark
+
+demo: $(READY)
+	$(BIN)/python examples/cartpole.py
+
+test: $(READY)
+	$(BIN)/python -m pytest -n 2 --dist loadfile
+
+test-slow: $(READY)
+	$(BIN)/python -m pytest -n 2 -m slow
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+notebooks: $(READY)
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m pytest --nbmake notebooks
+
+benchmark: $(READY)
+	$(BIN)/python -m benchmarks.race $(ARGS)
+
+$(READY): pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[test]"
+	touch $@

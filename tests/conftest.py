@@ -1,6 +1,10 @@
 import jax
 import pytest
 
+# The programs are tiny, so compiling is nearly all of the time. The README's example, which runs
+# in a process of its own, keeps the usual settings.
+jax.config.update("jax_disable_most_optimizations", True)
+
 _compilations = []
 jax.monitoring.register_event_duration_secs_listener(
     lambda name, *_, **__: _compilations.append(name) if "backend_compile" in name else None

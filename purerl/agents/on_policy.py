@@ -1,4 +1,4 @@
-"""The on-policy actor-critic: estimate advantages, then descend a loss over shuffled minibatches."""
+"""On-policy actor-critic: estimate advantages, then descend a loss over shuffled minibatches."""
 
 from typing import Any
 
@@ -105,7 +105,7 @@ class _OnPolicyAgent:
 
     def init(self, key: jax.Array) -> TrainState:
         cfg, params = self.cfg, self.networks.init(key)
-        normalizers, extras = {}, {}
+        normalizers, extras = {}, {"rate_factor": jnp.ones((), jnp.float32)}
         if cfg.normalize_obs:
             normalizers["obs"] = inputs.empty_moments(self.spec.observation_space)
         if cfg.normalize_value:
@@ -113,8 +113,6 @@ class _OnPolicyAgent:
         if cfg.normalize_reward:
             normalizers["reward"] = Moments.empty()
             extras["running_return"] = jnp.zeros(cfg.num_envs, jnp.float32)
-        if cfg.desired_kl is not None:
-            extras["rate_factor"] = jnp.ones((), jnp.float32)
         return TrainState(
             spec=self.spec,
             params=params,
@@ -148,7 +146,7 @@ class _OnPolicyAgent:
     ) -> tuple[TrainState, Metrics]:
         read = (rollout.obs, rollout.action, rollout.reward, rollout.next_obs)
         valid = finite_rows(read, rollout.terminated.shape)
-        rollout = zero_nonfinite(rollout)
+        rollout = zero_nonfinite(rollout).replace(reward=jnp.where(valid, rollout.reward, 0.0))
 
         state, samples, explained_variance = self._estimate(state, rollout, valid)
         state, metrics = self._optimize(state, samples, valid, key)
@@ -215,7 +213,9 @@ class _OnPolicyAgent:
         minibatches = permutations(key, cfg.num_epochs, rows).reshape(
             -1, _minibatch_size(rows, cfg.num_minibatches)
         )
-        descent = self.descent.scaled(state.extras.get("rate_factor", 1.0))
+        descent = self.descent.scaled(
+            1.0 if cfg.desired_kl is None else state.extras["rate_factor"]
+        )
         params, opt_state, metrics = descent.run(loss, state.params, state.opt_state, minibatches)
         metrics["learning_rate"] = descent.rates["actor"]
         extras = dict(state.extras)

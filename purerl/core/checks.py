@@ -23,6 +23,10 @@ def is_array(value: Any) -> bool:
     return isinstance(value, jax.Array | np.ndarray | np.generic)
 
 
+def same_structure(*trees: Any) -> bool:
+    return len({jax.tree.structure(tree) for tree in trees}) == 1
+
+
 def suggest(name: Any, choices: Iterable[str]) -> str:
     """The remedy for a wrong name: the nearest right one, then all of them."""
     by_lower_case = {choice.lower(): choice for choice in sorted(choices)}
@@ -31,6 +35,10 @@ def suggest(name: Any, choices: Iterable[str]) -> str:
     nearest = difflib.get_close_matches(str(name).lower(), by_lower_case, n=1)
     guess = f"Did you mean {by_lower_case[nearest[0]]!r}? " if nearest else ""
     return f"{guess}Choose from: {', '.join(by_lower_case.values())}."
+
+
+def anything(name: str, value: Any) -> Any:
+    return value
 
 
 def concrete(name: str, value: Any) -> Any:

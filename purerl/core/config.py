@@ -86,7 +86,7 @@ class Config(FrozenTree):
         eval_episodes: Greedy episodes at each log point, reported as `eval_return`.
     """
 
-    env: Any
+    env: Annotated[Any, checks.anything]  # Checked when it is made. It may hold tracers.
     env_options: Annotated[Mapping[str, Any], LEAF, check_options] = dataclasses.field(
         default_factory=dict
     )

@@ -18,7 +18,7 @@ LEAF = "leaf"
 class FrozenTree:
     """Subclasses declare fields as a dataclass does, with no decorator.
 
-    A field whose type mentions `float` is a pytree leaf, and the others are static. A field
+    A field of floats is a pytree leaf, and the others are static. A field
     declared as `Annotated[type, check]` passes through that check, in subclasses too.
     """
 
@@ -41,9 +41,9 @@ class FrozenTree:
         cls._checks = dict(cls._checks)
         for field in dataclasses.fields(cls):
             marks = getattr(field.type, "__metadata__", ())
-            cls._checks |= {field.name: mark for mark in marks if callable(mark)}
-            is_leaf = LEAF in marks or re.search(r"\b(float|Array)\b", str(field.type))
-            if is_leaf and field.name not in cls._leaves:
+            for check in filter(callable, marks):
+                cls._checks[field.name] = check
+            if (LEAF in marks or _is_float(field.type)) and field.name not in cls._leaves:
                 cls._leaves += (field.name,)
         jax.tree_util.register_pytree_with_keys(cls, cls._flatten, cls._unflatten)
 
@@ -60,7 +60,7 @@ class FrozenTree:
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
-            default = _unchecked if field.name in self._leaves else checks.concrete
+            default = checks.anything if field.name in self._leaves else checks.concrete
             check = self._checks.get(field.name, default)
             vars(self)[field.name] = check(field.name, getattr(self, field.name))
 
@@ -94,5 +94,7 @@ class FrozenTree:
         return tree
 
 
-def _unchecked(name: str, value: Any) -> Any:
-    return value
+def _is_float(annotation: Any) -> bool:
+    # By its text, which is all there is under `from __future__ import annotations`.
+    text = str(annotation.__origin__ if hasattr(annotation, "__metadata__") else annotation)
+    return "Callable" not in text and re.search(r"\bfloat\b", text) is not None

@@ -1,6 +1,6 @@
 """Any value as a cache key, so that equal configs find the same compiled program."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,7 @@ class Static:
         return Static, (self.value,)  # Identities do not survive a copy.
 
 
-def _key(value: Any) -> Hashable:
+def _key(value: Any) -> Any:
     if isinstance(value, Mapping):
         return frozenset((name, _key(entry)) for name, entry in value.items())
     if type(value) in (list, tuple):

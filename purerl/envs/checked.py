@@ -110,7 +110,7 @@ class CheckedEnv(Wrapper):
         )
 
     def _widen(self, before: Any, after: Any) -> Any:
-        if jax.tree.structure(before) != jax.tree.structure(after):
+        if not checks.same_structure(before, after):
             raise ValueError(
                 f"{self._name}.step returns the state {jax.tree.structure(after)}, and reset "
                 f"{jax.tree.structure(before)}; give both the same structure."

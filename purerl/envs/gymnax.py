@@ -63,7 +63,9 @@ class GymnaxEnv(Env):
     def step(self, key: jax.Array, state: Any, action: jax.Array) -> tuple[Any, TimeStep]:
         obs, state, reward, terminated, info = self.env.step_env(key, state, action, self.params)
         extras = {name: value for name, value in info.items() if name != "discount"}
-        truncated = self.env.is_truncated(state, self.params)
+        # The usual rule is the time limit, which the library applies and a wrapper may change.
+        has_own_rule = type(self.env).is_truncated is not environment.Environment.is_truncated
+        truncated = has_own_rule and self.env.is_truncated(state, self.params)
         return state, TimeStep(obs, reward, terminated, truncated, extras)
 
 
@@ -94,5 +96,7 @@ def _action_space(env_name: str, space: Any) -> Box | Discrete:
         return Discrete(space.n)
     if not isinstance(space, spaces.Box):
         raise ValueError(f"{env_name}'s action space is {space!r}; use a Box or a Discrete.")
-    bounds = checks.concrete(f"An option that bounds {env_name}'s actions", (space.low, space.high))
-    return Box(*bounds, space.shape)
+    low, high = checks.concrete(
+        f"An option that bounds {env_name}'s actions", (space.low, space.high)
+    )
+    return Box(low, high, space.shape)

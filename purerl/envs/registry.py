@@ -47,7 +47,7 @@ def checked_env(id: Any, options: Mapping[str, Any]) -> CheckedEnv:
     """`make_env`, checked. The same request gets the same object, and so its compiled programs."""
     if checks.is_traced((id, dict(options))):
         return checked(make_env(id, **options))
-    return _remembered(Static((id, options)), jax.config.read("jax_enable_x64"))
+    return _remembered(Static((id, options)), jax.enable_x64.value)
 
 
 @functools.lru_cache(maxsize=32)

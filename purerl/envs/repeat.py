@@ -36,9 +36,10 @@ class ActionRepeat(Wrapper):
                 extras=jax.tree.map(jnp.add, total.extras, step.extras),
                 duration=total.duration + step.duration,
             )
-            over = total.terminated | total.truncated
             if self.max_episode_steps is not None:
-                over |= time + total.duration >= self.max_episode_steps
+                at_limit = time + step.duration >= self.max_episode_steps
+                step = step.replace(truncated=step.truncated | at_limit)
+            over = total.terminated | total.truncated
             return jax.tree.map(lambda a, b: jnp.where(over, a, b), carry, (state, step)), None
 
         # Starting from an empty step, and not the first real one, compiles the simulator once.

@@ -122,6 +122,15 @@ class ActorCritic:
                 f"return {self.output_size} {'means' if isinstance(space, Box) else 'logits'} "
                 "or a distrax distribution over one action."
             )
+        if not checks.is_array(output):
+            policy = FromDistrax(output)
+            try:
+                policy.entropy(policy.mode())
+            except NotImplementedError as error:
+                raise ValueError(
+                    f"networks['actor'] returns {_describe(output)}; return a distribution that "
+                    f"has an entropy and a mode, or a transformation of one. {error}"
+                ) from None
 
 
 def _activation(activation: Any) -> Any:

@@ -18,7 +18,7 @@ class ActionDistribution(Protocol):
     def log_prob(self, raw_action: jax.Array) -> jax.Array: ...
 
     def entropy(self, raw_action: jax.Array) -> jax.Array:
-        """Exact where there is a formula; otherwise estimated at `raw_action`, a draw."""
+        """Exact, but for the share of any squashing, which is estimated at the draw given."""
 
     def squash(self, raw_action: jax.Array) -> jax.Array: ...
 
@@ -99,6 +99,10 @@ class FromDistrax:
         return self.base.log_prob(raw_action).sum() - self._forward(raw_action)[1]
 
     def entropy(self, raw_action: jax.Array) -> jax.Array:
+        if self.bijectors:
+            # Move the draw with the base, or the gradient would not see the squashing.
+            mean, deviation = self.base.mean(), self.base.stddev()
+            raw_action = mean + deviation * jax.lax.stop_gradient((raw_action - mean) / deviation)
         return self.base.entropy().sum() + self._forward(raw_action)[1]
 
     def squash(self, raw_action: jax.Array) -> jax.Array:

@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from purerl.core import checks
 from purerl.core.spaces import Box, Discrete, ObservationSpace, Space
 from purerl.ops.moments import Moments
 
@@ -22,7 +23,7 @@ def update_moments(space: ObservationSpace, moments: Any, obs: Any, valid: jax.A
 
 
 def network_input(space: ObservationSpace, moments: Any, obs: Any) -> Any:
-    """One observation in float32: categories one-hot, the rest standardised if there are moments."""
+    """One observation in float32: categories one-hot, the rest standardised by any moments."""
     if moments is None:
         moments = jax.tree.map(lambda _: None, space)
     return jax.tree.map(_encode, space, moments, obs)
@@ -39,7 +40,7 @@ def _encode(space: Space, moments: Moments | None, x: jax.Array) -> jax.Array:
 
 def batch_shape(space: ObservationSpace, obs: Any) -> tuple[int, ...]:
     """The leading axes of `obs`: none for one observation. Refuses what the space cannot hold."""
-    if jax.tree.structure(obs) == jax.tree.structure(space):
+    if checks.same_structure(obs, space):
         pairs = list(zip(jax.tree.leaves(space), jax.tree.leaves(obs), strict=True))
         batch = jnp.shape(pairs[0][1])[: jnp.ndim(pairs[0][1]) - len(pairs[0][0].shape)]
         if all(jnp.shape(x) == (*batch, *part.shape) for part, x in pairs):

@@ -35,7 +35,7 @@ class MLP(nn.Module):
         if self.is_initializing():
             self._make_layers(x.size)
         for index in range(len(self.hidden_sizes) + 1):
-            layer = self.get_variable("params", f"Dense_{index}")
+            layer: Any = self.get_variable("params", f"Dense_{index}")
             x = dense_product(self.activation(x) if index else x, layer["kernel"]) + layer["bias"]
         return x
 

@@ -15,4 +15,4 @@ def to_env_units(space: Box, action: jax.Array) -> jax.Array:
 
 def _middle_and_radius(space: Box) -> tuple[np.ndarray, np.ndarray]:
     low, high = np.where(space.bounded, space.low, -1), np.where(space.bounded, space.high, 1)
-    return np.float32((high + low) / 2), np.float32((high - low) / 2)
+    return (high + low) / 2, (high - low) / 2

@@ -17,7 +17,7 @@ _FEW_OUTPUTS = 4
 def dense_product(x: jax.Array, kernel: jax.Array) -> jax.Array:
     """`x @ kernel` for a vector `x`."""
     inputs, outputs = kernel.shape
-    if jax.default_backend() == "cpu":
+    if jax.default_backend() == "cpu" and x.dtype == kernel.dtype:
         if 1 < outputs <= _FEW_OUTPUTS:
             return _with_few_outputs(x, kernel)
         if inputs <= _FEW_INPUTS:

@@ -77,7 +77,8 @@ class Descent:
     def _clip(self, grads: Any) -> tuple[Any, jax.Array]:
         squared_norm = sum(jnp.vdot(grad, grad) for grad in jax.tree.leaves(grads))
         limit, finite = self.max_grad_norm, jnp.isfinite(squared_norm)
-        scale = 1.0 if limit is None else limit / jnp.maximum(jnp.sqrt(squared_norm), limit)
+        norm = jnp.sqrt(squared_norm)
+        scale = 1.0 if limit is None else jnp.where(norm > limit, limit / norm, 1.0)
         grads = jax.tree.map(lambda g: jnp.where(finite, g * scale, 0).astype(g.dtype), grads)
         return grads, jnp.asarray(squared_norm, jnp.float32)
 

@@ -22,7 +22,7 @@ class Moments(struct.PyTreeNode):
 
     @classmethod
     def of(cls, data: jax.Array, valid: jax.Array) -> "Moments":
-        """The moments of the valid rows. `valid` has the leading axes of `data`; they are pooled."""
+        """The moments of the valid rows. `valid` has the leading axes of `data`, all pooled."""
         axes = tuple(range(valid.ndim))
         count = valid.sum(dtype=jnp.float32)
         valid = jnp.expand_dims(valid, range(valid.ndim, data.ndim))

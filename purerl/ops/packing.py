@@ -21,7 +21,7 @@ class Packing:
         def flatten(leaf: jax.Array, shape: tuple[int, ...]) -> jax.Array:
             return leaf.reshape(*leaf.shape[: leaf.ndim - len(shape)], math.prod(shape))
 
-        flat = list(map(flatten, self._structure.flatten_up_to(tree), self._shapes))
+        flat = list(map(flatten, jax.tree.leaves(tree), self._shapes))
         return [jnp.concatenate([flat[i] for i in group], -1) for group in self._groups.values()]
 
     def unpack(self, vectors: list[jax.Array]) -> Any:
@@ -32,7 +32,7 @@ class Packing:
                 stop = start + math.prod(self._shapes[index])
                 part = jax.lax.slice_in_dim(vector, start, stop, axis=-1)
                 leaves[index], start = part.reshape(vector.shape[:-1] + self._shapes[index]), stop
-        return self._structure.unflatten(leaves[index] for index in sorted(leaves))
+        return jax.tree.unflatten(self._structure, [leaves[index] for index in sorted(leaves)])
 
 
 def size_in_bytes(tree: Any) -> int:

@@ -35,7 +35,8 @@ def unroll_predrawn(step: Step, carry: Any, key: jax.Array, length: int) -> tupl
     finish = _function(traced, late, [*carry_vars, *drawn_vars], traced.jaxpr.outvars)
 
     def make_row(carry: Any, drawn: list[jax.Array]) -> Any:
-        return jax.tree.structure(shapes).unflatten(finish(*jax.tree.leaves(carry), *drawn))
+        outputs = finish(*jax.tree.leaves(carry), *drawn)
+        return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
 
     carry, rows = jax.lax.scan(make_row, carry, jax.vmap(draw)(keys), length=length)
     return carry, Rollout.from_fields(rows)
@@ -53,7 +54,8 @@ def _split(jaxpr: jex.Jaxpr) -> tuple[list[Any], list[Any], list[Any]]:
             from_key.update(equation.outvars)
 
     early, late = [], []
-    read_early, read_late = set(), dict.fromkeys(_variables(jaxpr.outvars))
+    read_early: set[Any] = set()
+    read_late = dict.fromkeys(_variables(jaxpr.outvars))
     for equation in reversed(jaxpr.eqns):
         is_draw = not from_key.isdisjoint(equation.outvars)
         if not read_early.isdisjoint(equation.outvars) or (

@@ -35,7 +35,9 @@ def row_taker(tree: Any, shape: tuple[int, ...]) -> Callable[[jax.Array], Any]:
 
         taken = packing.unpack([gather(x) for x in packed])
         pairs = zip(leaves, taken, strict=True)
-        return structure.unflatten(gather(leaf) if x is None else x for leaf, x in pairs)
+        return jax.tree.unflatten(
+            structure, [gather(leaf) if x is None else x for leaf, x in pairs]
+        )
 
     return take
 

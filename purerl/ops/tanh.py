@@ -1,6 +1,7 @@
 """A tanh that is quicker on a CPU than XLA's, and as exact."""
 
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -20,9 +21,11 @@ def tanh(x: jax.Array) -> jax.Array:
 @jax.jit
 def _rational(x: jax.Array) -> jax.Array:
     x = jnp.clip(x, -_FITTED_UP_TO, _FITTED_UP_TO)
-    square = x * x
-    p, q = (functools.reduce(lambda total, c: total * square + c, series) for series in (_P, _Q))
-    return x * p / q
+    return x * _polynomial(_P, x * x) / _polynomial(_Q, x * x)
+
+
+def _polynomial(coefficients: tuple[Any, ...], x: jax.Array) -> jax.Array:
+    return functools.reduce(lambda total, coefficient: total * x + coefficient, coefficients)
 
 
 _rational.defjvps(lambda dx, y, x: dx * (1 - y * y))

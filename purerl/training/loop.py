@@ -10,7 +10,7 @@ import numpy as np
 from flax import struct
 
 from purerl.core import checks
-from purerl.core.agent import Metrics, TrainState
+from purerl.core.agent import Metrics, TrainState, check_single
 from purerl.core.config import Config
 from purerl.envs.batch import EnvBatch
 from purerl.envs.checked import CheckedEnv
@@ -21,7 +21,7 @@ from purerl.ops.lanes import same_in_every_lane
 from purerl.training.agents import check_config, scheduled_agent
 from purerl.training.collection import collect
 from purerl.training.evaluation import play_episodes
-from purerl.training.states import check_fit
+from purerl.training.states import check_fit, check_shapes
 
 
 class RunState(struct.PyTreeNode):
@@ -82,7 +82,9 @@ class Train:
             raise TypeError(
                 f"run_state is a {type(run_state).__name__}; pass what train.init returns."
             )
-        check_fit(run_state.state, self._fresh.state)
+        check_single(run_state.state)
+        remedy = "change only rates and coefficients, or start again from its state with train.init"
+        check_shapes("run_state", run_state, self._fresh, remedy)
         return advance_run(self._env, self._cfg, run_state)
 
     def _checked(self, key: Any, state: TrainState | None) -> tuple[jax.Array, TrainState | None]:

@@ -36,9 +36,12 @@ class OnThreads:
     def advance(self, logs: int) -> Metrics:
         """Run that many log points. The metrics are `[seed, log point]`."""
 
+        x64 = jax.enable_x64.value  # As a context, it holds in this thread alone.
+
         def advance_one(index: int) -> Metrics:
-            self._runs[index], metrics = self._advance(self._runs[index], logs)
-            return {name: np.asarray(values)[:logs] for name, values in metrics.items()}
+            with jax.enable_x64(x64):
+                self._runs[index], metrics = self._advance(self._runs[index], logs)
+            return _first(logs, metrics)
 
         return stack(list(self._pool.map(advance_one, range(len(self._runs)))))
 
@@ -58,7 +61,7 @@ class Vmapped:
 
     def advance(self, logs: int) -> Metrics:
         self._runs, metrics = self._advance(self._runs, logs)
-        return {name: np.asarray(values)[:, :logs] for name, values in metrics.items()}
+        return _first(logs, metrics)
 
     def runs(self) -> RunState:
         return self._runs
@@ -77,7 +80,7 @@ def stack(trees: list[Any]) -> Any:
     def stack_leaves(*leaves: Any) -> Any:
         if not is_key(leaves[0]):
             return np.stack(leaves)
-        data = np.stack([jax.random.key_data(key) for key in leaves])
+        data: Any = np.stack([jax.random.key_data(key) for key in leaves])
         return jax.random.wrap_key_data(data, impl=jax.random.key_impl(leaves[0]))
 
     return jax.tree.map(stack_leaves, *trees)
@@ -109,6 +112,10 @@ def _advance_all(
     env: CheckedEnv, cfg: Config, runs: RunState, logs: Any
 ) -> tuple[RunState, Metrics]:
     return jax.vmap(lambda run: _advance(env, cfg, run, logs))(runs)
+
+
+def _first(logs: int, metrics: Metrics) -> Metrics:
+    return jax.tree.map(lambda values: np.asarray(values)[..., :logs], metrics)
 
 
 def _usable_cores() -> int:

@@ -13,6 +13,7 @@ from purerl.core import checks
 from purerl.core.agent import Metrics
 from purerl.core.config import Config
 from purerl.envs.registry import checked_env
+from purerl.ops.keys import is_key
 from purerl.training.loop import RunState, TrainResult, make_train
 from purerl.training.placement import MAX_LOGS_A_CALL, place
 
@@ -70,6 +71,8 @@ def train_seeds(
 
 
 def _seed_list(seeds: Any) -> list[int]:
+    if isinstance(seeds, jax.Array) and (is_key(seeds) or seeds.dtype == np.uint32):
+        raise ValueError("seeds holds random keys; give a number of seeds, or a list of integers.")
     if not isinstance(seeds, Iterable) or getattr(seeds, "ndim", None) == 0:
         return list(range(checks.count("seeds", seeds)))
     listed = [checks.whole(0)(f"seeds[{index}]", seed) for index, seed in enumerate(seeds)]

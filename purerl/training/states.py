@@ -10,19 +10,22 @@ from purerl.core.agent import TrainState, check_single
 
 def check_fit(state: Any, expected: TrainState) -> None:
     """Refuse a state whose parameters and normalisers are not shaped like `expected`'s."""
-    have, need = _shapes(check_single(state)), _shapes(expected)
-    for name in sorted(have.keys() | need.keys()):
-        if have.get(name) != need.get(name):
+    remedy = "use the spaces, networks and normalize_ settings that the state was trained with"
+    for field in ("params", "normalizers"):
+        trees = getattr(check_single(state), field), getattr(expected, field)
+        check_shapes(f"state.{field}", *trees, remedy)
+
+
+def check_shapes(name: str, tree: Any, expected: Any, remedy: str) -> None:
+    have, need = _shapes(tree), _shapes(expected)
+    for path in sorted(have.keys() | need.keys()):
+        if have.get(path) != need.get(path):
             raise ValueError(
-                f"state.{name} is {have.get(name, 'missing')}, and for this config it must be "
-                f"{need.get(name, 'absent')}; use the spaces, networks and normalize_ settings "
-                "that the state was trained with."
+                f"{name}{path} is {have.get(path, 'missing')}, and for this config it must be "
+                f"{need.get(path, 'absent')}; {remedy}."
             )
 
 
-def _shapes(state: TrainState) -> dict[str, str]:
-    return {
-        field + jax.tree_util.keystr(path): f"of shape {np.shape(leaf)}"
-        for field in ("params", "normalizers")
-        for path, leaf in jax.tree.leaves_with_path(getattr(state, field))
-    }
+def _shapes(tree: Any) -> dict[str, str]:
+    leaves = jax.tree.leaves_with_path(tree)
+    return {jax.tree_util.keystr(path): f"of shape {np.shape(leaf)}" for path, leaf in leaves}

@@ -78,9 +78,9 @@ def test_a_whole_update_agrees_with_one_written_in_rlax():
         params = jax.tree.map(lambda x, grad: x - 0.5 * grad, params, grads)
         losses.append(value)
     chex.assert_trees_all_close(updated.params, params, atol=1e-5)
-    assert metrics["loss"] == pytest.approx(np.mean(losses), rel=1e-4)
+    assert metrics["loss"] == pytest.approx(float(np.mean(losses)), rel=1e-4)
     assert metrics["explained_variance"] == pytest.approx(
-        1 - advantage.var() / target.var(), abs=1e-4
+        float(1 - advantage.var() / target.var()), abs=1e-4
     )
 
 

@@ -52,7 +52,7 @@ def test_a_wrong_value_is_named_with_its_remedy(fields, message, compilations):
 
 
 def test_a_wrong_field_gets_the_nearest_name():
-    with pytest.raises(TypeError, match="no field 'num_env'. Did you mean 'num_envs'"):
+    with pytest.raises(TypeError, match=r"no field 'num_env'\. Did you mean 'num_envs'"):
         PPOConfig(env=ENV, num_env=4)
     with pytest.raises(TypeError, match="Did you mean 'gamma'"):
         PPOConfig(env=ENV).replace(GAMMA=0.9)
@@ -83,6 +83,8 @@ def test_only_what_sets_no_shape_is_a_leaf():
     structure = jax.tree.structure(cfg)
     other_leaves = cfg.replace(gamma=0.5, env_options={**cfg.env_options, "gravity": 1.0})
     assert jax.tree.structure(other_leaves) == structure
+    scheduled = cfg.replace(schedules={"gamma": purerl.LinearSchedule()}, activation=jnp.sin)
+    assert {type(leaf) for leaf in jax.tree.leaves(scheduled)} == {float}
     assert jax.tree.structure(cfg.replace(num_envs=8)) != structure
     assert jax.tree.structure(cfg.replace(env_options={"gravity": 5.0})) != structure
 

@@ -132,3 +132,9 @@ def test_an_option_that_bounds_the_actions_can_be_set_but_not_vmapped():
     assert bound(3.0) == 3
     with pytest.raises(ValueError, match="bounds Pendulum-v1's actions sets the shape"):
         jax.vmap(bound)(jnp.ones(2))
+
+
+def test_a_wrapper_can_lengthen_the_time_limit():
+    env = purerl.Wrapper(purerl.make_env(pendulum_pair()))
+    env.max_episode_steps = 9
+    assert np.flatnonzero(purerl.rollout(env, always([0.0]), KEY, 20).truncated).tolist() == [8, 17]

@@ -75,3 +75,13 @@ def test_what_the_networks_cannot_honour_is_refused(spaces, message):
     spec = {"observation_space": purerl.Discrete(2), "action_space": purerl.Discrete(2)} | spaces
     with pytest.raises(ValueError, match=message):
         tiny(Constant()).build(purerl.EnvSpec(**spec))
+
+
+def test_a_distribution_without_an_entropy_is_refused():
+    class Mixture(nn.Module):
+        def __call__(self, x):
+            parts = distrax.MultivariateNormalDiag(jnp.zeros((3, 2)), jnp.ones((3, 2)))
+            return distrax.MixtureSameFamily(distrax.Categorical(jnp.zeros(3)), parts)
+
+    with pytest.raises(ValueError, match="has an entropy and a mode"):
+        purerl.make_train(tiny(Aim(), networks={"actor": Mixture()}))

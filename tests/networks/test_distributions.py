@@ -49,3 +49,20 @@ def test_a_squashed_gaussian_survives_saturation():
     assert log_prob == pytest.approx(37.695, abs=1e-3)
     assert np.isfinite(gradient)
     assert squashed(20.0).squash(draw) <= 1
+
+
+def test_a_squashed_entropy_has_the_reparameterised_gradient():
+    def squashed(mean, deviation):
+        return distrax.Transformed(distrax.Normal(mean, deviation), distrax.Tanh())
+
+    def ours(*parameters):
+        policy = FromDistrax(squashed(*parameters))
+        return jax.vmap(policy.entropy)(jax.lax.stop_gradient(jax.vmap(policy.sample)(KEYS))).mean()
+
+    def theirs(*parameters):
+        return -jax.vmap(lambda k: squashed(*parameters).sample_and_log_prob(seed=k)[1])(
+            KEYS
+        ).mean()
+
+    gradients = (jax.grad(entropy, (0, 1))(2.0, 2.5) for entropy in (ours, theirs))
+    np.testing.assert_allclose(*gradients, atol=0.02)

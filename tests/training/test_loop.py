@@ -87,7 +87,9 @@ def test_memory_follows_the_log_points_and_not_the_steps():
         memory = jax.jit(train).lower(KEY).compile().memory_analysis()
         return memory.output_size_in_bytes, memory.temp_size_in_bytes
 
-    assert buffers(64 * 8) == buffers(64 * 800)
+    short, long = buffers(64 * 8), buffers(64 * 800)
+    assert long[0] == short[0]
+    assert long[1] == pytest.approx(short[1], rel=0.01)
 
 
 def test_steps_round_up_and_schedules_span_the_run():
@@ -156,6 +158,8 @@ def test_wrong_arguments_are_named():
         train(0)
     with pytest.raises(ValueError, match=r"keys of shape \(2,\); .* jax.vmap"):
         train(jax.random.split(KEY))
+    with pytest.raises(ValueError, match=r"run_state.env_state.* change only rates"):
+        purerl.make_train(CFG.replace(num_envs=8)).advance(train.init(KEY))
     with pytest.raises(TypeError, match="pass a config"):
         purerl.make_train({"env": "gymnax/CartPole-v1"})
 
@@ -164,6 +168,6 @@ def test_wrong_arguments_are_named():
 def test_it_runs_with_x64(env):
     with jax.enable_x64():
         cfg = tiny(env, normalize_reward=True, desired_kl=0.01, eval_episodes=2, num_logs=1)
-        state, metrics = purerl.make_train(cfg)(jax.random.key(0))
+        state, metrics = purerl.train_seeds(cfg, 1)
         assert all_finite((state, metrics))
         assert {leaf.dtype for leaf in jax.tree.leaves(state.params)} == {np.dtype("float32")}

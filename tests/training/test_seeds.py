@@ -47,6 +47,8 @@ def test_a_callback_can_stop_the_run():
         ([], "one or more"),
         ([1, -1], r"seeds\[1\] is -1"),
         ([2**32], "from 0 to"),
+        (jax.random.key(0), "random keys"),
+        (jax.random.PRNGKey(0), "random keys"),
     ],
 )
 def test_wrong_seeds_are_named(wrong, message):

@@ -56,7 +56,7 @@ def _child(data: jax.Array, index: jax.Array, stride: Any = _STRIDES) -> jax.Arr
 
 @partial(jax.jit, static_argnums=(1, 2))
 def _bits(data: jax.Array, width: int, shape: tuple[int, ...]) -> jax.Array:
-    first, second = (_child(data[word], _count(shape), _STRIDES[word]) for word in (0, 1))
+    first, second = _child_words(data, shape)
     dtype, bits = np.dtype(f"uint{width}"), _mix(first ^ _mix(second))
     if width == 64:
         return bits.astype(dtype) << 32 | _mix(second ^ bits).astype(dtype)
@@ -65,7 +65,14 @@ def _bits(data: jax.Array, width: int, shape: tuple[int, ...]) -> jax.Array:
 
 @partial(jax.jit, static_argnums=1)
 def _split(data: jax.Array, shape: tuple[int, ...]) -> jax.Array:
-    return _child(data, _count(shape)[..., None])
+    if math.prod(shape) <= 3:
+        return _child(data, _count(shape)[..., None])
+    # Stacking ends a fusion. A whole chain of hashes in one large kernel takes LLVM seconds.
+    return jnp.stack(_child_words(data, shape), -1)
+
+
+def _child_words(data: jax.Array, shape: tuple[int, ...]) -> list[jax.Array]:
+    return [_child(data[word], _count(shape), _STRIDES[word]) for word in (0, 1)]
 
 
 def _count(shape: tuple[int, ...]) -> jax.Array:

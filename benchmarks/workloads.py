@@ -44,9 +44,6 @@ _ONE_SEED = {
         learning_rate=3e-3,
         gamma=0.9,
     ),
-    "ppo-breakout": PPOWorkload(
-        "Breakout-MinAtar", 64, 64, 4, 4, iterations=10, hidden_sizes=(256, 256), learning_rate=1e-3
-    ),
 }
 
 WORKLOADS = {
@@ -54,3 +51,7 @@ WORKLOADS = {
     for name, workload in _ONE_SEED.items()
     for suffix, seeds in (("", 1), ("-x8", 8))
 }
+# Bound by matrix products, where there is little to gain.
+WORKLOADS["ppo-breakout"] = PPOWorkload(
+    "Breakout-MinAtar", 64, 64, 4, 4, iterations=10, hidden_sizes=(256, 256), learning_rate=1e-3
+)

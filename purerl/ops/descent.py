@@ -42,8 +42,8 @@ class Descent:
     ) -> tuple[ByRole, ByRole, Metrics]:
         """One step on `loss(params, batch) -> (loss, terms)` for each entry of `batches`.
 
-        The metrics are the means of the terms, with `grad_norm` and
-        `skipped_update_count`: a gradient that is not finite counts as zero, and is not averaged.
+        The metrics are the means of the terms, with `grad_norm` and `skipped_update_count`: a
+        gradient that is not finite counts as zero, and is not averaged.
         """
         num_steps = len(jax.tree.leaves(batches)[0])
         optimizers = {role: self._steps(role, opt_state[role], num_steps) for role in params}

@@ -38,14 +38,15 @@ class Episodes(struct.PyTreeNode):
         gains = jnp.stack([zero_nonfinite(rollout.reward), duration], -1, dtype=jnp.float32)
 
         running, sums = running_returns(self.running, gains, ended[..., None], 1.0)
-        closed = jnp.where(
-            ended[..., None], jnp.pad(sums, [(0, 0), (0, 0), (0, 1)], constant_values=1), 0
-        )
+        with_count = jnp.pad(sums, [(0, 0), (0, 0), (0, 1)], constant_values=1)
+        closed = jnp.where(ended[..., None], with_count, 0)
         return self.replace(running=running, total=self.total + closed.sum((0, 1)))
 
     def report(self) -> tuple["Episodes", Metrics]:
         """The means since the last report, or that report's again if no episode has ended."""
-        count = self.total[2]
-        means = jnp.where(count > 0, self.total[:2] / jnp.maximum(count, 1), self.reported)
+        *totals, count = self.total
+        # One by one: XLA would multiply a vector by the reciprocal, and report 500 as 500.00003.
+        means = jnp.stack([total / jnp.maximum(count, 1) for total in totals])
+        means = jnp.where(count > 0, means, self.reported)
         metrics = {"episode_return": means[0], "episode_length": means[1], "episode_count": count}
         return self.replace(total=jnp.zeros_like(self.total), reported=means), metrics

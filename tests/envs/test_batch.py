@@ -106,3 +106,10 @@ def test_a_wrapper_passes_on_what_it_does_not_override():
 def test_a_policy_of_the_wrong_shape_is_refused():
     with pytest.raises(ValueError, match=r"actions of shape \(2,\) .* give shape \(\)"):
         purerl.rollout(Constant(), always([0, 1]), KEY, 4)
+
+
+def test_equal_episodes_report_their_return_exactly():
+    def report(count):
+        return Episodes.start(1).replace(total=jnp.array([500, 500, 1]) * count).report()[1]
+
+    assert {float(jax.jit(report)(float(n))["episode_return"]) for n in range(1, 100)} == {500}

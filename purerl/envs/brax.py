@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from purerl.core import checks
@@ -22,11 +23,24 @@ from purerl.envs.repeat import ActionRepeat
 # On import, MJX prints that Warp is missing, and jaxopt warns that it is unmaintained.
 with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings():
     warnings.simplefilter("ignore")
-    from brax import envs
+    from brax import envs, fluid
     from brax.envs.wrappers import training
 
 _BACKENDS = ("generalized", "mjx", "positional", "spring")
 _EPISODE_OPTIONS = {"episode_length": 1000, "action_repeat": 1}
+
+
+class _NumpyWithOldClip:
+    """Brax 0.14's fluid model, which the swimmer needs, gives `clip` a keyword that JAX dropped."""
+
+    def clip(self, x: Any, *bounds: Any, **named: Any) -> jax.Array:
+        return jnp.clip(x, *bounds, **{name.removeprefix("a_"): named[name] for name in named})
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(jnp, name)
+
+
+fluid.jp = _NumpyWithOldClip()
 
 
 def from_name(name: str, options: Mapping[str, Any]) -> Env:

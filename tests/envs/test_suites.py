@@ -138,3 +138,8 @@ def test_a_wrapper_can_lengthen_the_time_limit():
     env = purerl.Wrapper(purerl.make_env(pendulum_pair()))
     env.max_episode_steps = 9
     assert np.flatnonzero(purerl.rollout(env, always([0.0]), KEY, 20).truncated).tolist() == [8, 17]
+
+
+def test_the_swimmers_fluid_model_traces():
+    rollout = jax.eval_shape(lambda: purerl.rollout("brax/swimmer", always([0.0, 0.0]), KEY, 3))
+    assert rollout.obs.shape == (3, 1, 8)

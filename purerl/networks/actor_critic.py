@@ -16,7 +16,6 @@ from purerl.networks.distributions import ActionDistribution, Categorical, FromD
 from purerl.networks.inputs import network_input
 from purerl.networks.mlp import MLP
 from purerl.ops.lanes import lane_by_lane_on_cpu
-from purerl.ops.tanh import tanh
 
 _ROLES = ("encoder", "actor", "critic")
 
@@ -41,7 +40,7 @@ class ActorCritic:
                 "rename the entry, and set the forbidden logits to -inf in your own actor."
             )
         self.spec = spec
-        activation = _activation(cfg.activation)
+        activation = cfg.activation if callable(cfg.activation) else getattr(nn, cfg.activation)
         space, layers = spec.action_space, (cfg.hidden_sizes, activation)
         self.output_size = space.n if isinstance(space, Discrete) else math.prod(space.shape)
         self.modules: Mapping[str, nn.Module] = {
@@ -131,12 +130,6 @@ class ActorCritic:
                     f"networks['actor'] returns {_describe(output)}; return a distribution that "
                     f"has an entropy and a mode, or a transformation of one. {error}"
                 ) from None
-
-
-def _activation(activation: Any) -> Any:
-    if callable(activation):
-        return activation
-    return tanh if activation == "tanh" else getattr(nn, activation)
 
 
 def _init_module(role: str, module: nn.Module, key: jax.Array, x: Any) -> tuple[Any, Any]:

@@ -47,7 +47,7 @@ def _with_few_inputs(x: jax.Array, kernel: jax.Array) -> jax.Array:
     return functools.reduce(jax.lax.add, terms)
 
 
-_with_few_inputs.defjvps(
-    lambda dx, y, x, kernel: dx @ kernel,
-    lambda dkernel, y, x, kernel: x @ dkernel,
-)
+@_with_few_inputs.defjvp
+def _plain_when_learning(primals: tuple, tangents: tuple) -> tuple[jax.Array, jax.Array]:
+    # XLA would split a minibatch's sum over threads, which stalls when the machine is busy.
+    return jax.jvp(jnp.matmul, primals, tangents)

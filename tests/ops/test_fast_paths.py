@@ -18,7 +18,6 @@ from purerl.ops.descent import Descent
 from purerl.ops.keys import light_key, standard_key
 from purerl.ops.lanes import same_in_every_lane
 from purerl.ops.orthogonal import orthogonal_matrices
-from purerl.ops.tanh import tanh
 
 KEY = jax.random.key(0)
 rng = np.random.default_rng(0)
@@ -39,13 +38,6 @@ def test_dense_product(shape):
     arguments = normal(5, shape[0]), normal(*shape)
     ours, plain = derivatives(dense_product)(*arguments), derivatives(jnp.matmul)(*arguments)
     chex.assert_trees_all_close(ours, plain, atol=1e-4)
-
-
-def test_tanh():
-    x = np.float32([*np.linspace(-12, 12, 100_001), 1e-20, np.inf, -np.inf, np.nan])
-    exact = np.tanh(np.float64(x))
-    np.testing.assert_allclose(tanh(jnp.array(x)), exact, rtol=5e-7, atol=1e-30)
-    np.testing.assert_allclose(jax.vmap(jax.grad(tanh))(x), 1 - exact**2, atol=1e-6)
 
 
 def test_orthogonal_matrices():

@@ -1,4 +1,4 @@
-"""The peers' own virtual environment. They need an older gymnax, and get our version of JAX."""
+"""A virtual environment for each peer, since they need other versions. All get our JAX."""
 
 import subprocess
 import venv
@@ -6,17 +6,21 @@ from importlib import metadata
 
 from benchmarks.worker import ROOT
 
-PEERS = ("rejax==0.1.3", "gymnax==0.0.9")
-_FOLDER = ROOT / ".venv-peers"
+PEERS = {
+    "rejax": ("rejax==0.1.3", "gymnax==0.0.9"),
+    "sbx": ("sbx-rl==0.28.0", "torch==2.13.0"),
+    "flashbax": ("flashbax==0.1.3",),
+}
 
 
-def peer_python():
+def peer_python(peer):
     """The environment's interpreter. It is set up again whenever the requirements change."""
-    python, record = _FOLDER / "bin" / "python", _FOLDER / "requirements.txt"
-    requirements = [*PEERS, *_shared_with_us()]
+    folder = ROOT / ".venv-peers" / peer
+    python, record = folder / "bin" / "python", folder / "requirements.txt"
+    requirements = [*PEERS[peer], *_shared_with_us()]
     if not record.exists() or record.read_text().split() != requirements:
-        print(f"Installing {', '.join(requirements)} in {_FOLDER.name}", flush=True)
-        venv.create(_FOLDER, clear=True, with_pip=True)
+        print(f"Installing {', '.join(requirements)} in {folder.relative_to(ROOT)}", flush=True)
+        venv.create(folder, clear=True, with_pip=True)
         subprocess.run([python, "-m", "pip", "install", "--quiet", *requirements], check=True)
         record.write_text("\n".join(requirements))
     return python

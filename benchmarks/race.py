@@ -20,9 +20,10 @@ from benchmarks.worker import Worker
 from benchmarks.workloads import WORKLOADS
 
 
-def race(name, pythons, rounds, cold_starts):
+def race(name, rounds, cold_starts):
     workload = WORKLOADS[name]
     contestants = ours, peer = "purerl", workload.peer
+    pythons = {ours: sys.executable, peer: peer_python(peer)}
     first, later = ({contestant: [] for contestant in contestants} for _ in range(2))
 
     def take_turns(workers, results, turn):
@@ -73,10 +74,9 @@ def main():
 
     # The workers share one accelerator, so neither may take it all.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    pythons = {"purerl": sys.executable, "rejax": peer_python()}
     rows = []
     for name in args.workloads or WORKLOADS:
-        rows.append(race(name, pythons, args.rounds, args.cold_starts))
+        rows.append(race(name, args.rounds, args.cold_starts))
         print(f"{name}: {rows[-1]['times as fast']}", file=sys.stderr, flush=True)
     print(
         f"\nPython {platform.python_version()}, jax {metadata.version('jax')}, "

@@ -30,6 +30,35 @@ class PPOWorkload:
         return self.iterations * self.num_envs * self.num_steps
 
 
+@dataclasses.dataclass(frozen=True)
+class ReplayWorkload:
+    """ReLU networks in float32, one gradient step for each step of the environments, no normalisers.
+
+    DQN is double and not duelling. Every target follows its network by Polyak averaging.
+    """
+
+    algorithm: str
+    env: str
+    num_envs: int
+    iterations: int
+    buffer_size: int = 4_096
+    batch_size: int = 128
+    learning_starts: int = 128
+    hidden_sizes: tuple[int, ...] = (64, 64)
+    seeds: int = 1
+    learning_rate: float = 1e-3
+    gamma: float = 0.99
+    tau: float = 0.005
+    epsilon_end: float = 0.05
+    exploration_fraction: float = 0.2
+    exploration_noise: float = 0.2
+    peer: str = "rejax"
+
+    @property
+    def total_timesteps(self) -> int:
+        return self.iterations * self.num_envs
+
+
 _ONE_SEED = {
     "ppo-cartpole": PPOWorkload("CartPole-v1", 4, 128, 4, 4, iterations=200),
     "ppo-acrobot": PPOWorkload("Acrobot-v1", 16, 128, 4, 8, iterations=50, learning_rate=1e-3),
@@ -55,3 +84,18 @@ WORKLOADS = {
 WORKLOADS["ppo-breakout"] = PPOWorkload(
     "Breakout-MinAtar", 64, 64, 4, 4, iterations=10, hidden_sizes=(256, 256), learning_rate=1e-3
 )
+
+for name, small in {
+    "dqn-cartpole": ReplayWorkload("DQN", "CartPole-v1", 8, iterations=5_000),
+    "sac-pendulum": ReplayWorkload("SAC", "Pendulum-v1", 1, iterations=5_000),
+    "td3-pendulum": ReplayWorkload("TD3", "Pendulum-v1", 1, iterations=7_000),
+}.items():
+    # These take longer a step, so they take fewer.
+    large = dataclasses.replace(small, buffer_size=100_000, iterations=2_000)
+    wide = dataclasses.replace(small, hidden_sizes=(256, 256), iterations=1_000)
+    WORKLOADS |= {
+        name: small,
+        f"{name}-large": large,
+        f"{name}-wide": wide,
+        f"{name}-wide-sbx": dataclasses.replace(wide, peer="sbx"),
+    }

@@ -1,6 +1,10 @@
 """Functional reinforcement learning in JAX: a whole experiment as one compiled program."""
 
+from purerl.agents.ddpg import DDPGConfig, TD3Config
+from purerl.agents.dqn import DQNConfig
 from purerl.agents.ppo import PPOConfig
+from purerl.agents.pqn import PQNConfig
+from purerl.agents.sac import SACConfig
 from purerl.core.agent import Agent, TrainState
 from purerl.core.config import Config
 from purerl.core.env import Env, EnvSpec, TimeStep, Wrapper
@@ -22,6 +26,8 @@ __all__ = [
     "Box",
     "Config",
     "CosineSchedule",
+    "DDPGConfig",
+    "DQNConfig",
     "Discrete",
     "Env",
     "EnvBatch",
@@ -30,8 +36,11 @@ __all__ = [
     "LinearSchedule",
     "MultiDiscrete",
     "PPOConfig",
+    "PQNConfig",
     "Rollout",
     "RunState",
+    "SACConfig",
+    "TD3Config",
     "TimeStep",
     "TrainResult",
     "TrainState",

@@ -4,10 +4,45 @@ import gymnax  # noqa: F401  Imported before the clock starts, as it is for the 
 import jax
 
 import purerl
-from benchmarks.workloads import EVALUATION_EPISODES
+from benchmarks.workloads import EVALUATION_EPISODES, PPOWorkload
 
 
 def config(workload):
+    return (_ppo_config if isinstance(workload, PPOWorkload) else _replay_config)(workload)
+
+
+def _replay_config(workload):
+    own_fields = {
+        "DQN": {
+            "dueling": False,
+            "epsilon_end": workload.epsilon_end,
+            "exploration_fraction": workload.exploration_fraction,
+        },
+        "SAC": {},
+        "TD3": {"exploration_noise": workload.exploration_noise},
+    }
+    return getattr(purerl, f"{workload.algorithm}Config")(
+        env=f"gymnax/{workload.env}",
+        total_timesteps=workload.total_timesteps,
+        num_envs=workload.num_envs,
+        num_steps=1,
+        gradient_steps=1,
+        n_step=1,
+        buffer_size=workload.buffer_size,
+        batch_size=workload.batch_size,
+        learning_starts=workload.learning_starts,
+        hidden_sizes=workload.hidden_sizes,
+        activation="relu",
+        learning_rate=workload.learning_rate,
+        gamma=workload.gamma,
+        tau=workload.tau,
+        max_grad_norm=None,
+        normalize_obs=False,
+        **own_fields[workload.algorithm],
+    )
+
+
+def _ppo_config(workload):
     return purerl.PPOConfig(
         env=f"gymnax/{workload.env}",
         total_timesteps=workload.total_timesteps,
@@ -39,8 +74,10 @@ def prepare(workload):
         return purerl.train_seeds(cfg, workload.seeds)
 
     def score(state):
-        key = jax.random.key(1)
-        return purerl.evaluate(config(workload), state, key, EVALUATION_EPISODES, greedy=False)
+        # As the peers evaluate: the stochastic policies sample, and the others do not explore.
+        cfg, key = config(workload), jax.random.key(1)
+        greedy = isinstance(cfg, purerl.DQNConfig | purerl.TD3Config)
+        return purerl.evaluate(cfg, state, key, EVALUATION_EPISODES, greedy=greedy)
 
     def final_return(result):
         return (score if workload.seeds == 1 else jax.vmap(score))(result.state).returns.mean()

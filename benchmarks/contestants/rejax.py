@@ -6,7 +6,7 @@ import jax
 import rejax
 from rejax.evaluate import evaluate
 
-from benchmarks.workloads import EVALUATION_EPISODES
+from benchmarks.workloads import EVALUATION_EPISODES, PPOWorkload
 
 
 def prepare(workload):
@@ -15,23 +15,16 @@ def prepare(workload):
 
     @functools.cache
     def make():
-        algorithm = rejax.PPO.create(
+        create = _ppo if isinstance(workload, PPOWorkload) else _from_replay
+        algorithm = create(
+            workload,
             env=workload.env,
             total_timesteps=workload.total_timesteps,
             eval_freq=workload.total_timesteps,
             skip_initial_evaluation=True,
             num_envs=workload.num_envs,
-            num_steps=workload.num_steps,
-            num_epochs=workload.num_epochs,
-            num_minibatches=workload.num_minibatches,
-            agent_kwargs={"activation": "tanh", "hidden_layer_sizes": workload.hidden_sizes},
             learning_rate=workload.learning_rate,
             gamma=workload.gamma,
-            gae_lambda=workload.gae_lambda,
-            clip_eps=workload.clip,
-            ent_coef=workload.entropy_coef,
-            vf_coef=0.5,
-            max_grad_norm=workload.max_grad_norm,
         ).replace(eval_callback=lambda *_: ())
         return algorithm, jax.jit(over_seeds(lambda key: algorithm.train(key)[0]))
 
@@ -45,3 +38,49 @@ def prepare(workload):
         return evaluate(act, jax.random.PRNGKey(1), env, params, EVALUATION_EPISODES, limit)[1]
 
     return lambda: make()[1](keys), lambda state: over_seeds(score)(state).mean()
+
+
+def _ppo(workload, **common):
+    return rejax.PPO.create(
+        **common,
+        num_steps=workload.num_steps,
+        num_epochs=workload.num_epochs,
+        num_minibatches=workload.num_minibatches,
+        agent_kwargs={"activation": "tanh", "hidden_layer_sizes": workload.hidden_sizes},
+        gae_lambda=workload.gae_lambda,
+        clip_eps=workload.clip,
+        ent_coef=workload.entropy_coef,
+        vf_coef=0.5,
+        max_grad_norm=workload.max_grad_norm,
+    )
+
+
+def _from_replay(workload, **common):
+    own_fields = {
+        "DQN": {
+            "agent_kwargs": {"activation": "relu"},
+            "eps_end": workload.epsilon_end,
+            "exploration_fraction": workload.exploration_fraction,
+        },
+        "SAC": {"agent_kwargs": {"activation": "relu"}},
+        # Its noise is in the environment's units, and Pendulum's actions reach 2.
+        "TD3": {
+            "actor_kwargs": {"activation": "relu"},
+            "critic_kwargs": {"activation": "relu"},
+            "exploration_noise": 2 * workload.exploration_noise,
+            "target_noise": 0.4,
+            "target_noise_clip": 1.0,
+        },
+    }
+    algorithm = getattr(rejax, workload.algorithm).create(
+        **common,
+        **own_fields[workload.algorithm],
+        buffer_size=workload.buffer_size,
+        batch_size=workload.batch_size,
+        fill_buffer=workload.learning_starts,
+        polyak=1 - workload.tau,
+    )
+    # Its DQN and TD3 take no widths as settings.
+    roles = ["agent"] if workload.algorithm == "DQN" else ["actor", "critic"]
+    sizes = {"hidden_layer_sizes": workload.hidden_sizes}
+    return algorithm.replace(**{role: getattr(algorithm, role).clone(**sizes) for role in roles})

@@ -6,22 +6,23 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
+from purerl.agents.minibatches import MinibatchConfig, fit_minibatches
 from purerl.agents.value_scale import from_critic, reward_scale, to_critic
+from purerl.core import checks
 from purerl.core.agent import Agent, Metrics, TrainState
-from purerl.core.config import Coefficient, Config, Count, Flag, Fraction, Limit
+from purerl.core.config import Coefficient, Flag, Fraction, Limit
 from purerl.core.env import EnvSpec
 from purerl.core.rollout import Rollout, Row
 from purerl.core.spaces import Box
 from purerl.networks import inputs
 from purerl.networks.actor_critic import ActorCritic
-from purerl.networks.distributions import ActionDistribution
 from purerl.ops.actions import to_env_units
 from purerl.ops.descent import Descent
-from purerl.ops.finite import finite_rows, zero_nonfinite
+from purerl.ops.finite import finite_transitions, zero_nonfinite, zero_rows
 from purerl.ops.losses import approximate_kl
 from purerl.ops.moments import Moments
+from purerl.ops.next_values import next_values
 from purerl.ops.returns import generalized_advantages, running_returns
-from purerl.ops.shuffle import permutations, row_taker
 
 
 class Prediction(struct.PyTreeNode):
@@ -54,12 +55,10 @@ class Sample(struct.PyTreeNode):
     target: jax.Array
 
 
-class OnPolicyConfig(Config):
+class OnPolicyConfig(MinibatchConfig):
     """The fields of the on-policy algorithms, which differ only in their `loss`.
 
     Attributes:
-        num_epochs: Passes over each rollout.
-        num_minibatches: Gradient steps in each pass. It must divide `num_envs * num_steps`.
         gae_lambda: From one-step advantages at 0 to whole returns at 1.
         entropy_coef: The weight of the policy's entropy.
         value_coef: The weight of the critic's plain squared error.
@@ -69,8 +68,6 @@ class OnPolicyConfig(Config):
         desired_kl: Adapt the learning rate to keep each iteration's KL near this. None is off.
     """
 
-    num_epochs: Count = 4
-    num_minibatches: Count = 8
     gae_lambda: Fraction = 0.95
     entropy_coef: Coefficient = 0.0
     value_coef: Coefficient = 0.5
@@ -81,7 +78,6 @@ class OnPolicyConfig(Config):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _minibatch_size(self.num_envs * self.num_steps, self.num_minibatches)
         if self.normalize_advantages and self.num_envs * self.num_steps == 1:
             raise ValueError(
                 "num_envs * num_steps is 1, and a lone advantage normalises to 0; "
@@ -127,12 +123,14 @@ class _OnPolicyAgent:
         space = self.spec.action_space
 
         def act_once(obs: Any, key: jax.Array) -> Row:
-            policy = self.networks.policy(state.params, state.normalizers.get("obs"), obs)
+            output = self.networks.actor_output(state.params, self._features(state, obs))
+            policy = self.networks.policy(state.params, output)
             raw_action = policy.mode() if greedy else policy.sample(key)
+            fields = {"actor_output": output} if checks.is_array(output) else {}
             if not isinstance(space, Box):
-                return {"action": raw_action.astype(space.dtype)}
+                return fields | {"action": raw_action.astype(space.dtype)}
             action = to_env_units(space, policy.squash(raw_action))
-            return {"action": action, "raw_action": raw_action}
+            return fields | {"action": action, "raw_action": raw_action}
 
         num_envs = len(jax.tree.leaves(row["obs"])[0])
         return memory, jax.vmap(act_once)(row["obs"], jax.random.split(key, num_envs))
@@ -144,9 +142,8 @@ class _OnPolicyAgent:
     def update(
         self, state: TrainState, rollout: Rollout, key: jax.Array
     ) -> tuple[TrainState, Metrics]:
-        read = (rollout.obs, rollout.action, rollout.reward, rollout.next_obs)
-        valid = finite_rows(read, rollout.terminated.shape)
-        rollout = zero_nonfinite(rollout).replace(reward=jnp.where(valid, rollout.reward, 0.0))
+        valid = finite_transitions(rollout)
+        rollout = _cleaned(rollout, valid)
 
         state, samples, explained_variance = self._estimate(state, rollout, valid)
         state, metrics = self._optimize(state, samples, valid, key)
@@ -174,13 +171,17 @@ class _OnPolicyAgent:
             )
             normalizers["reward"] = normalizers["reward"].update(sums, valid)
 
-        old = jax.vmap(jax.vmap(lambda row: self._predict(state, row)))(rollout.fields())
+        def recall(row: Row) -> Prediction:
+            return self._predict(state, row, row.get("actor_output"))
+
+        old = jax.vmap(jax.vmap(recall))(rollout.fields())
         value = from_critic(normalizers, old.value)
+        next_value = next_values(self._critic, state, rollout, old.value)
         advantage = generalized_advantages(
             # An invalid row ends its episode with no surprise, so nothing leaks from it.
             reward=jnp.where(valid, rollout.reward / reward_scale(normalizers), value),
             value=value,
-            next_value=from_critic(normalizers, self._critic(state, rollout.next_obs)),
+            next_value=from_critic(normalizers, next_value),
             terminated=rollout.terminated | ~valid,
             truncated=rollout.truncated,
             discount=discount,
@@ -200,29 +201,17 @@ class _OnPolicyAgent:
     def _optimize(
         self, state: TrainState, samples: Sample, valid: jax.Array, key: jax.Array
     ) -> tuple[TrainState, Metrics]:
-        cfg, rows = self.cfg, valid.size
-        weight = valid * rows / jnp.maximum(valid.sum(dtype=jnp.float32), 1)
-        take = row_taker((samples, weight), valid.shape)
-
-        def loss(params: Any, indices: jax.Array) -> tuple[jax.Array, Metrics]:
-            minibatch, weight = take(indices)
-            terms = jax.vmap(lambda x: self._terms(state.replace(params=params), x))(minibatch)
-            terms = {name: weight * term for name, term in terms.items()}
-            return terms["loss"].mean(), terms
-
-        minibatches = permutations(key, cfg.num_epochs, rows).reshape(
-            -1, _minibatch_size(rows, cfg.num_minibatches)
-        )
+        cfg = self.cfg
         descent = self.descent.scaled(
             1.0 if cfg.desired_kl is None else state.extras["rate_factor"]
         )
-        params, opt_state, metrics = descent.run(loss, state.params, state.opt_state, minibatches)
+        state, metrics = fit_minibatches(cfg, descent, self._terms, state, samples, valid, key)
         metrics["learning_rate"] = descent.rates["actor"]
         extras = dict(state.extras)
         if cfg.desired_kl is not None:
             kl_share = metrics["approx_kl"] / cfg.desired_kl
             extras["rate_factor"] = _adapt_rate(extras["rate_factor"], kl_share)
-        return state.replace(params=params, opt_state=opt_state, extras=extras), metrics
+        return state.replace(extras=extras), metrics
 
     def _terms(self, state: TrainState, sample: Sample) -> Metrics:
         new = self._predict(state, sample.row)
@@ -237,9 +226,12 @@ class _OnPolicyAgent:
                 )
         return {name: jnp.asarray(term, jnp.float32) for name, term in terms.items()}
 
-    def _predict(self, state: TrainState, row: Row) -> Prediction:
-        policy: ActionDistribution
-        policy, value = self.networks(state.params, state.normalizers.get("obs"), row["obs"])
+    def _predict(self, state: TrainState, row: Row, actor_output: Any = None) -> Prediction:
+        features = self._features(state, row["obs"])
+        if actor_output is None:
+            actor_output = self.networks.actor_output(state.params, features)
+        policy = self.networks.policy(state.params, actor_output)
+        value = self.networks.value(state.params, features)
         name = "raw_action" if isinstance(self.spec.action_space, Box) else "action"
         if name not in row:
             raise ValueError(
@@ -250,21 +242,20 @@ class _OnPolicyAgent:
 
     def _critic(self, state: TrainState, obs: Any) -> jax.Array:
         def critic(obs: Any) -> jax.Array:
-            return self.networks.value(state.params, state.normalizers.get("obs"), obs)
+            return self.networks.value(state.params, self._features(state, obs))
 
-        for _ in inputs.batch_shape(self.spec.observation_space, obs):
-            critic = jax.vmap(critic)
-        return critic(obs)
+        return inputs.over_batch(critic, self.spec.observation_space, obs)
+
+    def _features(self, state: TrainState, obs: Any) -> Any:
+        return self.networks.features(state.params, state.normalizers.get("obs"), obs)
 
 
-def _minibatch_size(rows: int, num_minibatches: int) -> int:
-    if rows % num_minibatches:
-        fitting = [n for n in range(1, min(rows, 2 * num_minibatches) + 1) if rows % n == 0]
-        raise ValueError(
-            f"num_minibatches is {num_minibatches}, which does not divide the {rows} rows of "
-            f"num_envs * num_steps; use one of {fitting[-4:]}."
-        )
-    return rows // num_minibatches
+def _cleaned(rollout: Rollout, valid: jax.Array) -> Rollout:
+    fields = zero_nonfinite(rollout.fields())
+    # These go by row: a logit of minus infinity in a valid one forbids its action.
+    for name in sorted({"reward", "actor_output"} & fields.keys()):
+        fields[name] = zero_rows(rollout[name], ~valid)
+    return Rollout.from_fields(fields)
 
 
 def _adapt_rate(factor: jax.Array, kl_share: jax.Array) -> jax.Array:

@@ -46,6 +46,8 @@ class Agent:
             point, those whose names end in `_count` are summed, and the others averaged.
         value: `(state, obs, action=None) -> value`, in reward units.
         init_memory: `(num_envs) -> memory`, which `act` carries from one step to the next.
+        metric_weights: `(metrics) -> weights` by name, for those of an update's metrics that do
+            not weigh 1 in their average: a loss weighs nothing where no step was taken.
     """
 
     init: Callable[[jax.Array], TrainState]
@@ -53,6 +55,7 @@ class Agent:
     update: Callable[[TrainState, Rollout, jax.Array], tuple[TrainState, Metrics]]
     value: Callable[..., jax.Array]
     init_memory: Callable[[int], Any] = lambda num_envs: None
+    metric_weights: Callable[[Metrics], Metrics] = lambda metrics: {}
 
     def replace(self, **functions: Callable[..., Any]) -> "Agent":
         return dataclasses.replace(self, **functions)

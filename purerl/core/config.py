@@ -14,7 +14,7 @@ from purerl.core import checks
 from purerl.core.agent import Agent
 from purerl.core.env import EnvSpec
 from purerl.core.frozen import LEAF, FrozenTree
-from purerl.core.options import check_options
+from purerl.core.options import as_options
 from purerl.core.schedules import Schedule, check_schedule
 
 OptimizerFactory = Callable[[Any], optax.GradientTransformation]
@@ -33,6 +33,9 @@ def _activation(name: str, value: Any) -> Any:
     if not callable(value) and value not in ACTIVATIONS:
         raise ValueError(f"{name} is {value!r}. {checks.suggest(value, ACTIVATIONS)}")
     return value
+
+
+Activation = Annotated[str | Callable[[Any], Any], _activation]
 
 
 def _rate(name: str, value: Any) -> Any:
@@ -87,7 +90,7 @@ class Config(FrozenTree):
     """
 
     env: Annotated[Any, checks.anything]  # Checked when it is made. It may hold tracers.
-    env_options: Annotated[Mapping[str, Any], LEAF, check_options] = dataclasses.field(
+    env_options: Annotated[Mapping[str, Any], LEAF, as_options] = dataclasses.field(
         default_factory=dict
     )
     total_timesteps: Count = 500_000
@@ -100,7 +103,7 @@ class Config(FrozenTree):
         64,
         64,
     )
-    activation: Annotated[str | Callable[[Any], Any], _activation] = "tanh"
+    activation: Activation = "tanh"
     normalize_obs: Flag = True
     networks: Annotated[
         Mapping[str, nn.Module], checks.mapping_of(_module, "{'actor': MyActor()}")
@@ -132,7 +135,7 @@ class Config(FrozenTree):
     @property
     def num_iterations(self) -> int:
         """Rounds of collecting `num_envs * num_steps` transitions and updating."""
-        return -(-self.total_timesteps // (self.num_envs * self.num_steps))
+        return self._iterations_in(self.total_timesteps)
 
     def build(self, spec: EnvSpec) -> Agent:
         """The agent for an environment. A new algorithm overrides this.
@@ -142,6 +145,9 @@ class Config(FrozenTree):
         raise NotImplementedError(
             f"{type(self).__name__} names no algorithm; use purerl.PPOConfig, or override build."
         )
+
+    def _iterations_in(self, transitions: int) -> int:
+        return -(-transitions // (self.num_envs * self.num_steps))
 
     def _at(self, iteration: Any) -> Self:
         """This config with the values that its schedules give at `iteration`, all in float32."""

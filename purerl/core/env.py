@@ -98,11 +98,13 @@ class EnvSpec:
         observation_space: A space, or a dict of spaces.
         action_space: A space.
         extras: The shape and dtype of each entry of `TimeStep.extras`.
+        has_duration: Whether its steps give a `duration`.
     """
 
     observation_space: ObservationSpace
     action_space: Space
     extras: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    has_duration: bool = False
 
     def __hash__(self) -> int:
         return hash((*jax.tree.leaves(self.observation_space), self.action_space))

@@ -38,7 +38,7 @@ class Options(Mapping[str, Any]):
         return cls(dict(zip(names, children, strict=True)), static)
 
 
-def check_options(name: str, options: Any) -> Options:
+def as_options(name: str, options: Any) -> Options:
     if not isinstance(options, Mapping) or not all(isinstance(key, str) for key in options):
         raise ValueError(f"{name} is {options!r}; use a dict by name, such as {{'gravity': 9.8}}.")
     leaves = {key: options[key] for key in sorted(options) if _is_numeric(options[key])}

@@ -14,7 +14,7 @@ from purerl.core.rollout import STANDARD_FIELDS
 from purerl.core.spaces import Box, Space
 from purerl.ops.keys import is_key, light_key, standard_key
 
-_RESERVED_EXTRAS = (*STANDARD_FIELDS, "first", "duration", "raw_action")
+_RESERVED_EXTRAS = (*STANDARD_FIELDS, "first", "duration", "raw_action", "actor_output")
 
 
 class CheckedEnv(Wrapper):
@@ -50,8 +50,9 @@ class CheckedEnv(Wrapper):
         if shapes is None or any(map(is_key, jax.tree.leaves(shapes))):
             self._as_key = standard_key
             shapes = self._trace()
-        self.state_shapes, extras = shapes
-        self.spec = EnvSpec(self.observation_space, self.action_space, extras)
+        self.state_shapes, step = shapes
+        has_duration = step.duration is not None
+        self.spec = EnvSpec(self.observation_space, self.action_space, step.extras, has_duration)
 
     def reset(self, key: jax.Array) -> tuple[Any, Any]:
         state, obs = self._reset(key)
@@ -62,7 +63,7 @@ class CheckedEnv(Wrapper):
         return self._cast(state), timestep
 
     def _trace(self) -> tuple[Any, Any]:
-        """The shapes of the state and of the extras."""
+        """The shapes of the state and of a `TimeStep`."""
         key, action = jax.eval_shape(jax.random.key, 0), spaces.zeros(self.action_space)
         # A new partial each time, or JAX would recall the trace for the other kind of key.
         shapes = jax.eval_shape(partial(self._reset), key)[0]
@@ -72,7 +73,7 @@ class CheckedEnv(Wrapper):
             stepped, timestep = jax.eval_shape(partial(self._step), key, shapes, action)
             widened = self._widen(shapes, stepped)
             if widened == shapes:
-                return shapes, timestep.extras
+                return shapes, timestep
             shapes = widened
 
     def _reset(self, key: jax.Array) -> tuple[Any, Any]:

@@ -30,7 +30,8 @@ def from_name(name: str, options: Mapping[str, Any]) -> Env:
     with jax.ensure_compile_time_eval():
         env, params = gymnax.make(name, **arguments)
     check_options(f"gymnax/{name}", options, takes | _fields(params))
-    return GymnaxEnv(env, _replace(params, {k: v for k, v in options.items() if k not in takes}))
+    changes = {key: value for key, value in options.items() if key not in takes}
+    return GymnaxEnv(env, dataclasses.replace(params, **changes))
 
 
 def from_object(source: Any, options: Mapping[str, Any]) -> Env:
@@ -43,7 +44,7 @@ def from_object(source: Any, options: Mapping[str, Any]) -> Env:
             "behind a reset; pass the bare environment, and wrap it with a purerl.Wrapper."
         )
     check_options(env.name, options, _fields(params))
-    return GymnaxEnv(env, _replace(params, options))
+    return GymnaxEnv(env, dataclasses.replace(params, **options))
 
 
 class GymnaxEnv(Env):
@@ -71,10 +72,6 @@ class GymnaxEnv(Env):
 
 def _fields(params: Any) -> dict[str, Any]:
     return {field.name: getattr(params, field.name) for field in dataclasses.fields(params)}
-
-
-def _replace(params: Any, options: Mapping[str, Any]) -> Any:
-    return dataclasses.replace(params, **options)
 
 
 def _observation_space(space: Any, obs: Any) -> Any:

@@ -73,6 +73,30 @@ class Gaussian:
         return raw_action
 
 
+@dataclasses.dataclass(frozen=True)
+class Squashed:
+    """Another distribution's draws, through a tanh."""
+
+    base: ActionDistribution
+
+    def sample(self, key: jax.Array) -> jax.Array:
+        return self.base.sample(key)
+
+    def mode(self) -> jax.Array:
+        return self.base.mode()
+
+    def log_prob(self, raw_action: jax.Array) -> jax.Array:
+        # log(1 - tanh(x) ** 2), in a form that survives saturation.
+        log_slope = 2 * (math.log(2) - raw_action - jax.nn.softplus(-2 * raw_action))
+        return self.base.log_prob(raw_action) - log_slope.sum()
+
+    def entropy(self, raw_action: jax.Array) -> jax.Array:
+        return -self.log_prob(raw_action)
+
+    def squash(self, raw_action: jax.Array) -> jax.Array:
+        return jnp.tanh(raw_action)
+
+
 class FromDistrax:
     """A user's distrax distribution, summed over the entries of the action.
 

@@ -1,5 +1,6 @@
 """From raw observations to what a network sees."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -49,3 +50,12 @@ def batch_shape(space: ObservationSpace, obs: Any) -> tuple[int, ...]:
         f"obs has shape {jax.tree.map(jnp.shape, obs)}; pass one observation of shape "
         f"{jax.tree.map(lambda part: part.shape, space)}, or a batch of them."
     )
+
+
+def over_batch(
+    function: Callable[..., jax.Array], space: ObservationSpace, obs: Any, *beside: Any
+) -> jax.Array:
+    """A function of one observation, mapped over any leading axes of `obs` and of the rest."""
+    for _ in batch_shape(space, obs):
+        function = jax.vmap(function)
+    return function(obs, *beside)

@@ -13,6 +13,12 @@ def to_env_units(space: Box, action: jax.Array) -> jax.Array:
     return jnp.clip(middle + radius * action, space.low, space.high).astype(space.dtype)
 
 
+def from_env_units(space: Box, action: jax.Array) -> jax.Array:
+    """The inverse, for an action within the bounds. An entry with no room maps to 0."""
+    middle, radius = _middle_and_radius(space)
+    return (action - middle) / np.where(radius > 0, radius, 1)
+
+
 def _middle_and_radius(space: Box) -> tuple[np.ndarray, np.ndarray]:
     low, high = np.where(space.bounded, space.low, -1), np.where(space.bounded, space.high, 1)
     return (high + low) / 2, (high - low) / 2

@@ -5,13 +5,16 @@ arithmetic. These forms stay in XLA's own kernels.
 """
 
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.custom_batching import custom_vmap
 from jax.lax import optimization_barrier
 
 _FEW_INPUTS = 8
 _FEW_OUTPUTS = 4
+_SMALL_RESULT = 1024
 
 
 def dense_product(x: jax.Array, kernel: jax.Array) -> jax.Array:
@@ -41,13 +44,26 @@ _with_few_outputs.defjvps(
 )
 
 
+@custom_vmap
+def _summed_if_small(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    """`x` may have leading axes here: `vmap` hands them in, so that the whole size is known."""
+    if x.size // len(kernel) * kernel.shape[1] > _SMALL_RESULT:
+        return x @ kernel  # XLA would split the sum over threads, and waking one costs more.
+    return functools.reduce(jnp.add, (x[..., i, None] * kernel[i] for i in range(len(kernel))))
+
+
+@_summed_if_small.def_vmap
+def _with_batch(size: int, batched: list[bool], x: jax.Array, kernel: jax.Array) -> Any:
+    if not batched[1]:
+        return _summed_if_small(x, kernel), True
+    return jax.vmap(jnp.matmul, (0 if batched[0] else None, 0))(x, kernel), True
+
+
 @jax.custom_jvp
 def _with_few_inputs(x: jax.Array, kernel: jax.Array) -> jax.Array:
-    terms = map(jax.lax.mul, jnp.unstack(x), jnp.unstack(kernel))
-    return functools.reduce(jax.lax.add, terms)
+    return _summed_if_small(x, kernel)
 
 
 @_with_few_inputs.defjvp
 def _plain_when_learning(primals: tuple, tangents: tuple) -> tuple[jax.Array, jax.Array]:
-    # XLA would split a minibatch's sum over threads, which stalls when the machine is busy.
     return jax.jvp(jnp.matmul, primals, tangents)

@@ -11,7 +11,9 @@ import optax
 from purerl.core import checks
 from purerl.core.agent import Metrics
 from purerl.core.config import Config, OptimizerFactory
-from purerl.ops.optimizers import AdamSteps, OptaxSteps
+from purerl.ops.finite import finite_gradient
+from purerl.ops.optimizers import MAX_PACKED_BYTES, AdamSteps, OptaxSteps
+from purerl.ops.packing import size_in_bytes
 
 ByRole = dict[str, Any]
 Loss = Callable[[ByRole, Any], tuple[jax.Array, Metrics]]
@@ -26,9 +28,10 @@ class Descent:
     max_grad_norm: Any
 
     @classmethod
-    def from_config(cls, cfg: Config, roles: tuple[str, ...]) -> "Descent":
-        factories = _for_each_role("optimizer", cfg.optimizer, roles)
-        rates = _for_each_role("learning_rate", cfg.learning_rate, roles)
+    def from_config(cls, cfg: Config, roles: tuple[str, ...], **like: str) -> "Descent":
+        """`like` names further roles, each with the role that it follows where a dict omits it."""
+        factories = _for_each_role("optimizer", cfg.optimizer, roles, like)
+        rates = _for_each_role("learning_rate", cfg.learning_rate, roles, like)
         return cls(factories, rates, cfg.max_grad_norm)
 
     def scaled(self, factor: Any) -> "Descent":
@@ -74,6 +77,32 @@ class Descent:
         metrics = {name: average(term) for name, term in terms.items()}
         return params, opt_state, metrics | {"skipped_update_count": (~finite).sum()}
 
+    def step(
+        self, loss: Callable[[ByRole], Any], params: ByRole, opt_state: ByRole, roles: list[str]
+    ) -> tuple[ByRole, ByRole, Any, Metrics]:
+        """One step of those roles on `loss(params) -> (loss, aux)`.
+
+        After `aux` come the checks: whether the step was `finite`, and `grad_norm` if clipping is
+        on. A gradient that is not finite counts as zero.
+        """
+        moving = {role: params[role] for role in roles}
+        (value, aux), grads = jax.value_and_grad(lambda p: loss(params | p), has_aux=True)(moving)
+        if self.max_grad_norm is None:
+            grads, finite = finite_gradient(value, grads)
+            checked = {"finite": finite}
+        else:
+            clipped = {role: self._clip(grads[role]) for role in roles}
+            grads = {role: grad for role, (grad, _) in clipped.items()}
+            norm = jnp.sqrt(sum(squared_norm for _, squared_norm in clipped.values()))
+            checked = {"finite": jnp.isfinite(norm) & jnp.isfinite(value), "grad_norm": norm}
+
+        params, opt_state = dict(params), dict(opt_state)
+        for role in roles:
+            optimizer = self._optimizer(role)
+            updates, opt_state[role] = optimizer.update(grads[role], opt_state[role], params[role])
+            params[role] = optax.apply_updates(params[role], updates)
+        return params, opt_state, aux, checked
+
     def _clip(self, grads: Any) -> tuple[Any, jax.Array]:
         squared_norm = sum(jnp.vdot(grad, grad) for grad in jax.tree.leaves(grads))
         limit, finite = self.max_grad_norm, jnp.isfinite(squared_norm)
@@ -83,7 +112,7 @@ class Descent:
         return grads, jnp.asarray(squared_norm, jnp.float32)
 
     def _steps(self, role: str, state: Any, num_steps: int) -> AdamSteps | OptaxSteps:
-        if self.factories[role] is None:
+        if self.factories[role] is None and size_in_bytes(state) <= MAX_PACKED_BYTES:
             return AdamSteps(self.rates[role], state, num_steps)
         return OptaxSteps(self._optimizer(role), state)
 
@@ -97,13 +126,14 @@ class Descent:
         return optimizer
 
 
-def _for_each_role(name: str, value: Any, roles: tuple[str, ...]) -> ByRole:
+def _for_each_role(name: str, value: Any, roles: tuple[str, ...], like: dict[str, str]) -> ByRole:
+    known = (*roles, *like)
     if not isinstance(value, Mapping):
-        return dict.fromkeys(roles, value)
+        return dict.fromkeys(known, value)
     for role in value:
-        if role not in roles:
-            raise ValueError(f"{name} has the unknown role {role!r}. {checks.suggest(role, roles)}")
+        if role not in known:
+            raise ValueError(f"{name} has the unknown role {role!r}. {checks.suggest(role, known)}")
     for role in roles:
         if role not in value:
             raise ValueError(f"{name} lacks the role {role!r}; give each of {', '.join(roles)}.")
-    return dict(value)
+    return {role: value[model] for role, model in like.items()} | dict(value)

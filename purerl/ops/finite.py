@@ -6,6 +6,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from purerl.core.rollout import Rollout
+
+# An optimiser squares a gradient, and float32 ends soon after 1e38.
+_LARGEST_GRADIENT = 1e19
+
 
 def finite_rows(tree: Any, shape: tuple[int, ...]) -> jax.Array:
     """Which rows are finite throughout. Every leaf's shape begins with `shape`."""
@@ -13,6 +18,28 @@ def finite_rows(tree: Any, shape: tuple[int, ...]) -> jax.Array:
     return functools.reduce(jnp.logical_and, finite, jnp.ones(shape, bool))
 
 
+def finite_transitions(rollout: Rollout) -> jax.Array:
+    read = (rollout.obs, rollout.action, rollout.reward, rollout.next_obs)
+    return finite_rows(read, rollout.terminated.shape)
+
+
 def zero_nonfinite(tree: Any) -> Any:
     """Masking a row is not enough: a weight of zero times NaN is NaN, and so is its gradient."""
     return jax.tree.map(lambda x: jnp.where(jnp.isfinite(x), x, jnp.zeros_like(x)), tree)
+
+
+def zero_rows(x: jax.Array, rows: jax.Array) -> jax.Array:
+    """`rows` has the leading axes of `x`."""
+    return jnp.where(jnp.expand_dims(rows, range(rows.ndim, x.ndim)), 0, x)
+
+
+def finite_gradient(loss: jax.Array, grads: Any) -> tuple[Any, jax.Array]:
+    """The gradient with no entry that would harm an optimiser, and whether it was finite.
+
+    The verdict reads the loss and the first row of each matrix. A bad number on the way back spoils
+    whole columns, and a pass over every entry would cost a twentieth of the step.
+    """
+    rows = [x[..., 0, :] if x.ndim > 1 else x for x in jax.tree.leaves((loss, grads)) if x.size]
+    finite = jnp.isfinite(jnp.concatenate([row.ravel() for row in rows], dtype="float32")).all()
+    harmless = jax.tree.map(lambda g: jnp.where(finite & (abs(g) < _LARGEST_GRADIENT), g, 0), grads)
+    return harmless, finite

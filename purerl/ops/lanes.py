@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax.custom_batching import custom_vmap, sequential_vmap
 
 
@@ -24,3 +25,14 @@ def _first_lane(axis_size: int, batched: list[bool], x: jax.Array) -> tuple[jax.
 def lane_by_lane_on_cpu(function: Callable[..., Any]) -> Callable[..., Any]:
     """jaxlib 0.10 deadlocks on batched LAPACK calls side by side, as in orthogonal initialisers."""
     return sequential_vmap(function) if jax.default_backend() == "cpu" else function
+
+
+def when(condition: jax.Array, step: Callable[[Any], Any], carry: Any) -> tuple[Any, Any]:
+    """`step(carry) -> (carry, outputs)` if `condition` holds, and otherwise `carry` and zeros.
+
+    It is a loop of at most one turn, which works in place where `lax.cond` would copy.
+    """
+    traced = jax.jit(step)
+    zeros = jax.tree.map(jnp.zeros_like, traced.eval_shape(carry)[1])
+    turns = condition.astype(jnp.int32)
+    return jax.lax.fori_loop(jnp.int32(0), turns, lambda _, loop: traced(loop[0]), (carry, zeros))

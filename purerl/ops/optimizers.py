@@ -11,6 +11,9 @@ from purerl.ops.packing import Packing
 
 _B1, _B2, _EPSILON = 0.9, 0.999, 1e-8
 
+# Of both moments. Beyond this, copying into one vector costs more than the kernels that it saves.
+MAX_PACKED_BYTES = 256 * 1024
+
 
 @dataclasses.dataclass
 class OptaxSteps:

@@ -28,6 +28,27 @@ def generalized_advantages(
     return _accumulate(delta, decay, jnp.zeros_like(delta[0]), reverse=True)
 
 
+def lambda_returns(
+    reward: jax.Array,
+    next_value: jax.Array,
+    terminated: jax.Array,
+    truncated: jax.Array,
+    discount: chex.Numeric,
+    trace: chex.Numeric,
+) -> jax.Array:
+    """Lambda returns. With the best next action's value, they are Peng's Q(lambda).
+
+        return[t] = reward[t] + discount[t] ((1 - trace) next_value[t] + trace return[t + 1])
+
+    The last row, and one that is truncated, takes `next_value` alone.
+    """
+    chex.assert_equal_shape([reward, next_value, terminated, truncated])
+    discount = jnp.where(terminated, 0.0, discount)
+    trace = jnp.where(truncated, 0.0, trace)
+    term = reward + discount * (1 - trace) * next_value
+    return _accumulate(term, discount * trace, next_value[-1], reverse=True)
+
+
 def running_returns(
     so_far: jax.Array, reward: jax.Array, ended: jax.Array, discount: chex.Numeric
 ) -> tuple[jax.Array, jax.Array]:

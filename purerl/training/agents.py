@@ -1,5 +1,6 @@
 """From a config to an agent that follows its schedules and keeps its clock."""
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -11,12 +12,21 @@ from purerl.core.config import Config, hyperparameters
 from purerl.core.env import EnvSpec
 from purerl.core.rollout import Rollout, Row
 from purerl.envs.registry import checked_env
+from purerl.training.memory import check_replay_fits
 
 
 def make_agent(cfg: Config) -> Agent:
     """The agent that `make_train` trains, for people who write their own loop."""
     check_config(cfg)
-    return scheduled_agent(cfg, checked_env(cfg.env, cfg.env_options).spec)
+    spec = checked_env(cfg.env, cfg.env_options).spec
+    check_replay_fits(fresh_state.eval_shape(spec, cfg))
+    return scheduled_agent(cfg, spec)
+
+
+@partial(jax.jit, static_argnums=0)
+def fresh_state(spec: EnvSpec, cfg: Config) -> TrainState:
+    """For its `eval_shape`, which jit remembers."""
+    return scheduled_agent(cfg, spec).init(jax.random.key(0))
 
 
 def scheduled_agent(cfg: Config, spec: EnvSpec) -> Agent:
@@ -43,7 +53,17 @@ def scheduled_agent(cfg: Config, spec: EnvSpec) -> Agent:
     def init_memory(num_envs: int) -> Any:
         return at(0).init_memory(num_envs)
 
-    return Agent(init=init, act=act, update=update, value=value, init_memory=init_memory)
+    def metric_weights(metrics: Metrics) -> Metrics:
+        return at(0).metric_weights(metrics)
+
+    return Agent(
+        init=init,
+        act=act,
+        update=update,
+        value=value,
+        init_memory=init_memory,
+        metric_weights=metric_weights,
+    )
 
 
 def check_config(cfg: Any) -> None:

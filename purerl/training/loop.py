@@ -18,9 +18,11 @@ from purerl.envs.registry import checked_env
 from purerl.ops.episodes import Episodes
 from purerl.ops.keys import light_key, standard_key
 from purerl.ops.lanes import same_in_every_lane
+from purerl.ops.tally import Tally
 from purerl.training.agents import check_config, scheduled_agent
 from purerl.training.collection import collect
 from purerl.training.evaluation import play_episodes
+from purerl.training.memory import check_replay_fits
 from purerl.training.states import check_fit, check_shapes
 
 
@@ -61,6 +63,7 @@ class Train:
         self.num_logs = _num_logs(cfg)
         # Tracing is what checks that the agent fits the environment.
         self._fresh = init_run.eval_shape(env, cfg, jax.eval_shape(jax.random.key, 0), None)
+        check_replay_fits(self._fresh.state)
         # jit remembers functions by identity, and each access would make a new bound method.
         vars(self).update(init=self.init, advance=self.advance)
 
@@ -138,19 +141,18 @@ def advance_run(env: CheckedEnv, cfg: Config, run: RunState) -> tuple[RunState, 
     stop = _next_log_point(cfg, start)
     run = run.replace(state=run.state.replace(iteration=start))
 
-    def iterate(loop: tuple[RunState, Metrics]) -> tuple[RunState, Metrics]:
-        run, metrics = _iterate(env, cfg, loop[0])
-        return run, jax.tree.map(jnp.add, loop[1], metrics)
+    def iterate(loop: tuple[RunState, Tally]) -> tuple[RunState, Tally]:
+        run, tally = _iterate(env, cfg, loop[0])
+        return run, jax.tree.map(jnp.add, loop[1], tally)
 
     zeros = jax.tree.map(jnp.zeros_like, _iterate.eval_shape(env, cfg, run)[1])
-    run, sums = jax.lax.while_loop(
+    run, tally = jax.lax.while_loop(
         lambda loop: loop[0].state.iteration < stop, iterate, (run, zeros)
     )
 
     episodes, metrics = run.episodes.report()
     metrics["timesteps"] = stop.astype(jnp.float32) * float(cfg.num_envs * cfg.num_steps)
-    for name, total in sums.items():
-        metrics[name] = total if name.endswith("_count") else total / (stop - start)
+    metrics |= tally.report(stop - start)
     if cfg.eval_episodes:
         played = play_episodes(env, cfg.eval_episodes, True, cfg, run.state, _keys(run)[2])
         metrics["eval_return"] = played.returns.mean()
@@ -158,7 +160,7 @@ def advance_run(env: CheckedEnv, cfg: Config, run: RunState) -> tuple[RunState, 
 
 
 @partial(jax.jit, static_argnums=0)
-def _iterate(env: CheckedEnv, cfg: Config, run: RunState) -> tuple[RunState, Metrics]:
+def _iterate(env: CheckedEnv, cfg: Config, run: RunState) -> tuple[RunState, Tally]:
     agent, envs = scheduled_agent(cfg, env.spec), EnvBatch(env, cfg.num_envs)
     collect_key, update_key, _ = _keys(run)
     (memory, env_state), rollout = collect(
@@ -166,7 +168,7 @@ def _iterate(env: CheckedEnv, cfg: Config, run: RunState) -> tuple[RunState, Met
     )
     state, metrics = agent.update(run.state, rollout, update_key)
     run = RunState(state, memory, env_state, run.key, run.episodes.add(rollout))
-    return run, {name: jnp.asarray(value, jnp.float32) for name, value in metrics.items()}
+    return run, Tally.of(metrics, agent.metric_weights(metrics))
 
 
 def _keys(run: RunState) -> jax.Array:

@@ -1,7 +1,7 @@
 """Where the runs of several seeds go: a thread a core on a CPU, one vmapped program elsewhere."""
 
 import os
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -12,11 +12,13 @@ import numpy as np
 from purerl.core.agent import Metrics
 from purerl.core.config import Config
 from purerl.envs.checked import CheckedEnv
-from purerl.ops.keys import is_key
 from purerl.training.loop import RunState, advance_run, init_run
+from purerl.training.stacking import stack
 
 # A call costs about a millisecond, so it runs several log points: at most this many.
 MAX_LOGS_A_CALL = 128
+
+_TURNS = 6
 
 # Each thread has a core of its own, so splitting a kernel over threads only adds waiting.
 _ONE_CORE = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
@@ -38,15 +40,28 @@ class OnThreads:
 
         x64 = jax.enable_x64.value  # As a context, it holds in this thread alone.
 
-        def advance_one(index: int) -> Metrics:
+        def advance_one(index: int, logs: int, earlier: list[Future[Metrics]]) -> Metrics:
+            for piece in earlier:
+                piece.result()
             with jax.enable_x64(x64):
                 self._runs[index], metrics = self._advance(self._runs[index], logs)
             return _first(logs, metrics)
 
-        return stack(list(self._pool.map(advance_one, range(len(self._runs)))))
+        # The seeds take short turns, so that no core waits long for the last of them.
+        pieces: list[list[Future[Metrics]]] = [[] for _ in self._runs]
+        for turn in np.array_split(range(logs), min(logs, _TURNS)):
+            for index, own in enumerate(pieces):
+                own.append(self._pool.submit(advance_one, index, len(turn), own[-1:]))
+        by_seed = [join([piece.result() for piece in own]) for own in pieces]
+        return jax.tree.map(lambda *logs: np.stack(logs), *by_seed)
 
     def runs(self) -> RunState:
-        return jax.device_put(stack(self._runs))
+        """A copy, since advancing overwrites the runs in place."""
+        return stack(self._runs)
+
+    def finish(self) -> RunState:
+        """The runs themselves, which cannot advance after this."""
+        return stack(self._runs, consume=True)
 
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)
@@ -64,6 +79,9 @@ class Vmapped:
         return _first(logs, metrics)
 
     def runs(self) -> RunState:
+        return jax.device_put(self._runs, may_alias=False)
+
+    def finish(self) -> RunState:
         return self._runs
 
     def close(self) -> None:
@@ -74,16 +92,9 @@ def place(env: CheckedEnv, cfg: Config, keys: list[jax.Array]) -> OnThreads | Vm
     return (OnThreads if jax.default_backend() == "cpu" else Vmapped)(env, cfg, keys)
 
 
-def stack(trees: list[Any]) -> Any:
-    """On the host, where it compiles nothing."""
-
-    def stack_leaves(*leaves: Any) -> Any:
-        if not is_key(leaves[0]):
-            return np.stack(leaves)
-        data: Any = np.stack([jax.random.key_data(key) for key in leaves])
-        return jax.random.wrap_key_data(data, impl=jax.random.key_impl(leaves[0]))
-
-    return jax.tree.map(stack_leaves, *trees)
+def join(parts: list[Metrics]) -> Metrics:
+    """Successive log points, which are the last axis."""
+    return jax.tree.map(lambda *logs: np.concatenate(logs, axis=-1), *parts)
 
 
 def _advance(env: CheckedEnv, cfg: Config, run: RunState, logs: Any) -> tuple[RunState, Metrics]:
@@ -98,8 +109,10 @@ def _advance(env: CheckedEnv, cfg: Config, run: RunState, logs: Any) -> tuple[Ru
     return jax.lax.fori_loop(0, logs, advance, (run, empty))
 
 
-_advance_one = jax.jit(_advance, static_argnums=0)
-_advance_on_one_core = jax.jit(_advance, static_argnums=0, compiler_options=_ONE_CORE)
+_advance_one = jax.jit(_advance, static_argnums=0, donate_argnums=2)
+_advance_on_one_core = jax.jit(
+    _advance, static_argnums=0, donate_argnums=2, compiler_options=_ONE_CORE
+)
 
 
 @partial(jax.jit, static_argnums=0)
@@ -107,7 +120,7 @@ def _init_all(env: CheckedEnv, cfg: Config, keys: jax.Array) -> RunState:
     return jax.vmap(lambda key: init_run(env, cfg, key, None))(keys)
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(jax.jit, static_argnums=0, donate_argnums=2)
 def _advance_all(
     env: CheckedEnv, cfg: Config, runs: RunState, logs: Any
 ) -> tuple[RunState, Metrics]:

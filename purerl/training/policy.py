@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
 import jax
@@ -13,7 +12,7 @@ from purerl.core import checks
 from purerl.core.agent import TrainState, check_single
 from purerl.core.config import Config
 from purerl.networks.inputs import batch_shape
-from purerl.training.agents import check_config, scheduled_agent
+from purerl.training.agents import check_config, fresh_state, scheduled_agent
 from purerl.training.states import check_fit
 
 
@@ -40,12 +39,7 @@ def make_policy(cfg: Config, state: TrainState) -> Policy:
 
 
 def check_state(cfg: Config, state: TrainState) -> None:
-    check_fit(state, _fresh_state.eval_shape(check_single(state).spec, cfg))
-
-
-@partial(jax.jit, static_argnums=0)
-def _fresh_state(spec: Any, cfg: Config) -> TrainState:
-    return scheduled_agent(cfg, spec).init(jax.random.key(0))
+    check_fit(state, fresh_state.eval_shape(check_single(state).spec, cfg))
 
 
 @jax.jit

@@ -14,8 +14,10 @@ from purerl.core.agent import Metrics
 from purerl.core.config import Config
 from purerl.envs.registry import checked_env
 from purerl.ops.keys import is_key
+from purerl.training.agents import fresh_state
 from purerl.training.loop import RunState, TrainResult, make_train
-from purerl.training.placement import MAX_LOGS_A_CALL, place
+from purerl.training.memory import check_replay_fits
+from purerl.training.placement import MAX_LOGS_A_CALL, join, place
 
 # JAX drops the upper bits of a larger seed, so two seeds could give one run.
 _MAX_SEED = 2**32 - 1
@@ -45,12 +47,13 @@ def train_seeds(
     keys = [jax.random.key(np.uint32(seed)) for seed in _seed_list(seeds)]
     if callback is not None and not callable(callback):
         raise TypeError(f"callback is {callback!r}; pass a function of (run_state, metrics).")
-    logs_left = make_train(cfg).num_logs
+    logs_left, env = make_train(cfg).num_logs, checked_env(cfg.env, cfg.env_options)
+    check_replay_fits(fresh_state.eval_shape(env.spec, cfg), len(keys))
 
     history, logs = [], 1
     with (
         _progress_bar(cfg, progress) as bar,
-        contextlib.closing(place(checked_env(cfg.env, cfg.env_options), cfg, keys)) as placed,
+        contextlib.closing(place(env, cfg, keys)) as placed,
     ):
         bar.set_description_str("training", refresh=False)
         bar.reset()
@@ -66,8 +69,7 @@ def train_seeds(
                 logs = min(max(fitting, 1), logs_left, MAX_LOGS_A_CALL)
             elif callback(placed.runs(), latest):
                 break
-        metrics = jax.tree.map(lambda *parts: np.concatenate(parts, axis=1), *history)
-        return TrainResult(placed.runs().state, jax.device_put(metrics))
+        return TrainResult(placed.finish().state, jax.device_put(join(history)))
 
 
 def _seed_list(seeds: Any) -> list[int]:

@@ -17,7 +17,7 @@ from purerl.ops.dense import dense_product
 from purerl.ops.descent import Descent
 from purerl.ops.keys import light_key, standard_key
 from purerl.ops.lanes import same_in_every_lane
-from purerl.ops.orthogonal import orthogonal_matrices
+from purerl.ops.initializers import orthogonal_matrices
 
 KEY = jax.random.key(0)
 rng = np.random.default_rng(0)

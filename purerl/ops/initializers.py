@@ -1,4 +1,4 @@
-"""Orthogonal initial weights."""
+"""Initial weights, for all of a network's layers at once: each draw takes long to compile."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,7 @@ import numpy as np
 def orthogonal_matrices(key: jax.Array, shapes: Sequence[tuple[int, int]]) -> list[jax.Array]:
     """Uniformly random matrices with orthonormal rows or columns (Saxe et al. 2014).
 
-    They come from one loop, padded with zeros to one size, since each takes long to compile.
+    They come from one loop, padded with zeros to one size.
     """
     longs, shorts = np.max(shapes, axis=1), np.min(shapes, axis=1)
 
@@ -26,3 +26,11 @@ def orthogonal_matrices(key: jax.Array, shapes: Sequence[tuple[int, int]]) -> li
         padded[i, :rows, :columns] if rows >= columns else padded[i, :columns, :rows].T
         for i, (rows, columns) in enumerate(shapes)
     ]
+
+
+def lecun_matrices(key: jax.Array, shapes: Sequence[tuple[int, int]]) -> list[jax.Array]:
+    """Matrices drawn as `nn.Dense` draws them: truncated normal, of variance 1 / rows."""
+    sizes = np.prod(shapes, axis=1)
+    draws = jax.nn.initializers.lecun_normal()(key, (1, sizes.sum()), jnp.float32)[0]
+    parts = jnp.split(jax.lax.optimization_barrier(draws), sizes.cumsum()[:-1])
+    return [x.reshape(shape) * shape[0] ** -0.5 for x, shape in zip(parts, shapes, strict=True)]

@@ -1,0 +1,65 @@
+"""Passes over a rollout in shuffled minibatches, as PPO and PQN make."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from purerl.core.agent import Metrics, TrainState
+from purerl.core.config import Config, Count
+from purerl.ops.descent import Descent
+from purerl.ops.shuffle import permutations, row_taker
+
+
+class MinibatchConfig(Config):
+    """The fields of the algorithms that learn from each rollout and then drop it.
+
+    Attributes:
+        num_epochs: Passes over each rollout.
+        num_minibatches: Gradient steps in each pass. It must divide `num_envs * num_steps`.
+    """
+
+    num_epochs: Count = 4
+    num_minibatches: Count = 8
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _minibatch_size(self.num_envs * self.num_steps, self.num_minibatches)
+
+
+def fit_minibatches(
+    cfg: MinibatchConfig,
+    descent: Descent,
+    terms: Callable[[TrainState, Any], Metrics],
+    state: TrainState,
+    samples: Any,
+    valid: jax.Array,
+    key: jax.Array,
+) -> tuple[TrainState, Metrics]:
+    """Descend the mean of `terms(state, sample)["loss"]` over the valid samples, `[T, N]`."""
+    rows = valid.size
+    weight = valid * rows / jnp.maximum(valid.sum(dtype=jnp.float32), 1)
+    take = row_taker((samples, weight), valid.shape)
+
+    def loss(params: Any, indices: jax.Array) -> tuple[jax.Array, Metrics]:
+        minibatch, weight = take(indices)
+        by_row = jax.vmap(lambda sample: terms(state.replace(params=params), sample))(minibatch)
+        weighted = {name: weight * term for name, term in by_row.items()}
+        return weighted["loss"].mean(), weighted
+
+    minibatches = permutations(key, cfg.num_epochs, rows).reshape(
+        -1, _minibatch_size(rows, cfg.num_minibatches)
+    )
+    params, opt_state, metrics = descent.run(loss, state.params, state.opt_state, minibatches)
+    return state.replace(params=params, opt_state=opt_state), metrics
+
+
+def _minibatch_size(rows: int, num_minibatches: int) -> int:
+    if rows % num_minibatches:
+        fitting = [n for n in range(1, min(rows, 2 * num_minibatches) + 1) if rows % n == 0]
+        raise ValueError(
+            f"num_minibatches is {num_minibatches}, which does not divide the {rows} rows of "
+            f"num_envs * num_steps; use one of {fitting[-4:]}."
+        )
+    return rows // num_minibatches

@@ -1,0 +1,183 @@
+"""Action values: of every discrete action at once, or of one continuous action with its actor."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from purerl.core import checks
+from purerl.core.agent import TrainState
+from purerl.core.config import Config
+from purerl.core.env import EnvSpec
+from purerl.core.spaces import Box, Discrete
+from purerl.networks.distributions import ActionDistribution, FromDistrax, Gaussian, Squashed
+from purerl.networks.inputs import batch_shape, over_batch
+from purerl.networks.mlp import MLP, DuelingMLP
+from purerl.networks.roles import Networks, Params, check_size, describe, hidden_layers
+from purerl.ops.actions import from_env_units
+
+_LOG_DEVIATION_RANGE = (-5.0, 2.0)
+
+
+class QNetworks(Networks):
+    """`q` and `greedy` take the features of one observation."""
+
+    def q(self, params: Params, features: Any, action: jax.Array) -> jax.Array:
+        raise NotImplementedError
+
+    def greedy(self, params: Params, features: Any) -> jax.Array:
+        raise NotImplementedError
+
+    def value(self, state: TrainState, obs: Any, action: Any = None) -> jax.Array:
+        """An agent's `value`: the lowest critic's, of the action given or else the greedy one."""
+        space, params = self.spec.action_space, state.params
+
+        def value_of(obs: Any, action: Any) -> jax.Array:
+            features = self.features(params, state.normalizers.get("obs"), obs)
+            action = self.greedy(params, features) if action is None else action
+            return self.q(params, features, action).min()
+
+        if action is not None:
+            shape = (*batch_shape(self.spec.observation_space, obs), *space.shape)
+            if (action := jnp.asarray(action)).shape not in (shape, space.shape):
+                raise ValueError(f"action has shape {action.shape}; for this obs, give {shape}.")
+            action = from_env_units(space, action) if isinstance(space, Box) else action
+            action = jnp.broadcast_to(action, shape)
+        return over_batch(value_of, self.spec.observation_space, obs, action)
+
+
+class DiscreteQ(QNetworks):
+    """A critic that gives a value for each action."""
+
+    def __init__(
+        self, cfg: Config, spec: EnvSpec, *, dueling: bool = False, layer_norm: bool = False
+    ) -> None:
+        if not isinstance(spec.action_space, Discrete):
+            raise ValueError(
+                f"The action space is {spec.action_space}, and {type(cfg).__name__} takes Discrete "
+                "actions; use SACConfig or PPOConfig for a Box, or number the actions in a Wrapper."
+            )
+        self.size = spec.action_space.n
+        module = DuelingMLP if dueling else MLP
+        critic = module(*hidden_layers(cfg), self.size, orthogonal=False, layer_norm=layer_norm)
+        super().__init__(cfg, spec, {"critic": critic})
+
+    def q_values(self, params: Params, features: Any) -> jax.Array:
+        return self._apply("critic", params["critic"], features).ravel().astype(jnp.float32)
+
+    def q(self, params: Params, features: Any, action: jax.Array) -> jax.Array:
+        # Not an index, whose gradient is a scatter.
+        return jnp.where(jnp.arange(self.size) == action, self.q_values(params, features), 0).sum()
+
+    def greedy(self, params: Params, features: Any) -> jax.Array:
+        return self.q_values(params, features).argmax().astype(jnp.int32)
+
+    def _init_role(self, role: str, key: jax.Array, features: Any) -> Params:
+        output, params = self._init_module(role, key, features)
+        check_size(role, output, self.size, f"a value for each of the {self.size} actions")
+        return params
+
+
+class ContinuousQ(QNetworks):
+    """A deterministic actor, and one critic or twins. Actions are on the [-1, 1] scale.
+
+    The parameters of twins are stacked along a first axis.
+    """
+
+    def __init__(self, cfg: Config, spec: EnvSpec, *, twins: bool) -> None:
+        space = spec.action_space
+        if not isinstance(space, Box):
+            raise ValueError(
+                f"The action space is {space}, and {type(cfg).__name__} takes a Box; "
+                "use DQNConfig, PQNConfig or PPOConfig."
+            )
+        if not space.bounded.all():
+            raise ValueError(
+                f"The action space is {space}, and {type(cfg).__name__} needs finite bounds on "
+                "every entry; set action_space = purerl.Box(low, high, shape) in a Wrapper."
+            )
+        self.shape, self.size, self.twins = space.shape, math.prod(space.shape), twins
+        critic = MLP(*hidden_layers(cfg), 1, orthogonal=False)
+        super().__init__(cfg, spec, {"actor": self._built_in_actor(cfg), "critic": critic})
+
+    def q(self, params: Params, features: Any, action: jax.Array) -> jax.Array:
+        """A vector with each critic's value."""
+        critics = params["critic"]
+        if not self.twins:
+            return self._q(critics, features, action)[None]
+        # Shared inputs would have XLA transpose between the first layer and the second.
+        inputs = jax.tree.map(lambda x: jnp.broadcast_to(x, (2, *x.shape)), (features, action))
+        return jax.vmap(self._q)(critics, *inputs)
+
+    def first_q(self, params: Params, features: Any, action: jax.Array) -> jax.Array:
+        critic = jax.tree.map(lambda x: x[0], params["critic"]) if self.twins else params["critic"]
+        return self._q(critic, features, action)
+
+    def greedy(self, params: Params, features: Any) -> jax.Array:
+        return self._apply("actor", params["actor"], features).reshape(self.shape).astype("float32")
+
+    def _q(self, critic: Any, features: Any, action: jax.Array) -> jax.Array:
+        return self._apply("critic", critic, features, action).reshape(()).astype(jnp.float32)
+
+    def _built_in_actor(self, cfg: Config) -> MLP:
+        return MLP(*hidden_layers(cfg), self.size, orthogonal=False, squashed=True)
+
+    def _init_role(self, role: str, key: jax.Array, features: Any) -> Params:
+        def init_critic(key: jax.Array) -> Params:
+            output, params = self._init_module(
+                role, key, features, jnp.zeros(self.shape, "float32")
+            )
+            check_size(role, output, 1, "one number")
+            return params
+
+        if role == "actor":
+            return self._init_actor(key, features)
+        return jax.lax.map(init_critic, jax.random.split(key)) if self.twins else init_critic(key)
+
+    def _init_actor(self, key: jax.Array, features: Any) -> Params:
+        output, params = self._init_module("actor", key, features)
+        check_size("actor", output, self.size, "an action in [-1, 1]")
+        return params
+
+
+class SoftQ(ContinuousQ):
+    """Twin critics, and an actor whose draws are squashed into [-1, 1]."""
+
+    def __init__(self, cfg: Config, spec: EnvSpec) -> None:
+        super().__init__(cfg, spec, twins=True)
+
+    def policy(self, params: Params, features: Any) -> ActionDistribution:
+        output = self._apply("actor", params["actor"], features)
+        if not checks.is_array(output):
+            policy = FromDistrax(output)
+            return policy if policy.bijectors else Squashed(policy)
+        if output.size == self.size:
+            mean, log_deviation = output.reshape(self.shape), params["actor"]["log_deviation"]
+        else:
+            mean, log_deviation = output.reshape(2, *self.shape)
+        return Squashed(Gaussian(mean, jnp.clip(log_deviation, *_LOG_DEVIATION_RANGE)))
+
+    def greedy(self, params: Params, features: Any) -> jax.Array:
+        policy = self.policy(params, features)
+        return policy.squash(policy.mode())
+
+    def _built_in_actor(self, cfg: Config) -> MLP:
+        return MLP(*hidden_layers(cfg), 2 * self.size, orthogonal=False)
+
+    def _init_actor(self, key: jax.Array, features: Any) -> Params:
+        output, params = self._init_module("actor", key, features)
+        if checks.is_array(output):
+            fits = output.size in (self.size, 2 * self.size)
+            if output.size == self.size:
+                params["log_deviation"] = jnp.zeros(self.shape, jnp.float32)
+        else:
+            draw = output.sample(seed=key) if hasattr(output, "log_prob") else None
+            fits = draw is not None and draw.shape == self.shape and draw.dtype.kind == "f"
+        if not fits:
+            raise ValueError(
+                f"networks['actor'] returns {describe(output)}, and the action space is "
+                f"{self.spec.action_space}; return {self.size} means, those followed by as many "
+                "log-deviations, or a distrax distribution over one action."
+            )
+        return params

@@ -1,0 +1,135 @@
+"""Experience replay: a ring of the latest transitions, written in place and sampled by index.
+
+It keeps no position of its own. `iteration` says how many rollouts came before the newest, and
+under `vmap` it is one number for all runs, so a write stays one slice.
+"""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+
+from purerl.core import spaces
+from purerl.core.env import EnvSpec
+from purerl.core.rollout import Row
+
+
+class Transition(struct.PyTreeNode):
+    """One or more steps of one episode. The target is `reward + discount * value(next_obs)`.
+
+    Attributes:
+        reward: The discounted sum over the steps.
+        discount: Zero after a termination.
+        next_obs: After the last step, and before any reset.
+        weight: In the loss. Zero for a row that was not finite.
+    """
+
+    obs: Any
+    action: jax.Array
+    reward: jax.Array
+    discount: jax.Array
+    next_obs: Any
+    weight: jax.Array
+
+
+@dataclasses.dataclass(frozen=True)
+class Replay:
+    """The layout of a ring that holds `rollouts` rollouts. The ring itself is a dict of arrays.
+
+    A row's index is `time * num_envs + environment`, so its successor is `num_envs` further on.
+    """
+
+    rollouts: int
+    num_steps: int
+    num_envs: int
+
+    @property
+    def rollout_size(self) -> int:
+        return self.num_steps * self.num_envs
+
+    @property
+    def capacity(self) -> int:
+        return self.rollouts * self.rollout_size
+
+    def empty(self, spec: EnvSpec) -> Row:
+        def column(shape: tuple[int, ...], dtype: Any) -> jax.Array:
+            return jnp.zeros((self.capacity, *shape), dtype)
+
+        def columns(space: spaces.ObservationSpace) -> Any:
+            return jax.tree.map(lambda part: column(part.shape, part.dtype), space)
+
+        is_continuous = isinstance(spec.action_space, spaces.Box)
+        return {
+            "obs": columns(spec.observation_space),
+            "action": column(spec.action_space.shape, jnp.float32 if is_continuous else jnp.int32),
+            "reward": column((), jnp.float32),
+            "next_obs": columns(spec.observation_space),
+            **{flag: column((), bool) for flag in ("terminated", "truncated", "valid")},
+            **({"duration": column((), jnp.int32)} if spec.has_duration else {}),
+        }
+
+    def add(self, ring: Row, rows: Row, iteration: jax.Array) -> Row:
+        """Write a rollout's `[num_steps, num_envs]` rows over the oldest."""
+        start = self.start(iteration)
+
+        def write(column: jax.Array, new: jax.Array) -> jax.Array:
+            new = new.reshape(self.rollout_size, *column.shape[1:]).astype(column.dtype)
+            return jax.lax.dynamic_update_slice_in_dim(
+                column, new, start, 0, allow_negative_indices=False
+            )
+
+        return jax.tree.map(write, ring, {name: rows[name] for name in ring})
+
+    def start(self, iteration: jax.Array) -> jax.Array:
+        """The index of the first row of that iteration's rollout."""
+        return jax.lax.rem(iteration, jnp.int32(self.rollouts)) * self.rollout_size
+
+    def size(self, iteration: jax.Array) -> jax.Array:
+        """The rows that are in use once that iteration's rollout is added."""
+        return jnp.minimum(iteration + 1, self.rollouts) * self.rollout_size
+
+    def draw(self, key: jax.Array, count: int, iteration: jax.Array) -> jax.Array:
+        """Uniform indices, with replacement."""
+        return jax.random.randint(key, (count,), 0, self.size(iteration), jnp.int32)
+
+    def transitions(
+        self, ring: Row, indices: jax.Array, iteration: jax.Array, gamma: Any, n_step: int
+    ) -> Transition:
+        """Up to `n_step` steps from each index: fewer at an episode's end, or at the newest row."""
+        newest = self.start(iteration) + self.rollout_size - self.num_envs
+
+        def take(name: str, indices: jax.Array) -> Any:
+            def gather(column: jax.Array) -> jax.Array:
+                return column.at[indices].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+            return jax.tree.map(gather, ring[name])
+
+        def step_discount(indices: jax.Array) -> jax.Array:
+            duration = take("duration", indices) if "duration" in ring else 1
+            return jnp.full(indices.shape, gamma**duration, jnp.float32)
+
+        def extend(_: Any, so_far: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+            last, reward, discount = so_far
+            following = jax.lax.rem(last + self.num_envs, jnp.int32(self.capacity))
+            is_newest = (last >= newest) & (last < newest + self.num_envs)
+            stops = take("terminated", last) | take("truncated", last) | is_newest
+            stops |= ~take("valid", following)
+            extended = (
+                following,
+                reward + discount * take("reward", following),
+                discount * step_discount(following),
+            )
+            return tuple(jnp.where(stops, *pair) for pair in zip(so_far, extended, strict=True))
+
+        first = indices, take("reward", indices), step_discount(indices)
+        last, reward, discount = jax.lax.fori_loop(1, n_step, extend, first)
+        return Transition(
+            obs=take("obs", indices),
+            action=take("action", indices),
+            reward=reward,
+            discount=jnp.where(take("terminated", last), 0.0, discount),
+            next_obs=take("next_obs", last),
+            weight=take("valid", indices).astype(jnp.float32),
+        )

@@ -16,6 +16,13 @@ TASKS = {
     "ppo-acrobot": (purerl.PPOConfig, "gymnax/Acrobot-v1", 500_000, -100),
     "ppo-pendulum": (purerl.PPOConfig, "gymnax/Pendulum-v1", 1_000_000, -250),
     "ppo-inverted-pendulum": (purerl.PPOConfig, "brax/inverted_pendulum", 2_000_000, 950),
+    "ddpg-pendulum": (purerl.DDPGConfig, "gymnax/Pendulum-v1", 30_000, -200),
+    "td3-pendulum": (purerl.TD3Config, "gymnax/Pendulum-v1", 30_000, -200),
+    "sac-pendulum": (purerl.SACConfig, "gymnax/Pendulum-v1", 30_000, -200),
+    "dqn-cartpole": (purerl.DQNConfig, "gymnax/CartPole-v1", 200_000, 475),
+    "dqn-acrobot": (purerl.DQNConfig, "gymnax/Acrobot-v1", 200_000, -110),
+    "pqn-cartpole": (purerl.PQNConfig, "gymnax/CartPole-v1", 500_000, 475),
+    "pqn-acrobot": (purerl.PQNConfig, "gymnax/Acrobot-v1", 500_000, -110),
 }
 
 
@@ -32,7 +39,7 @@ def learn(name, seeds):
     )
     returns = np.asarray(evaluation.returns).mean(1)
     return {
-        "task": env,
+        "task": name,
         "steps": f"{cfg.total_timesteps:,}",
         "target": target,
         "median": f"{np.median(returns):.1f}",

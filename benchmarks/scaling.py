@@ -27,9 +27,12 @@ def run(factor):
     jax.block_until_ready(program(key))
     seconds = time.perf_counter() - start
     buffers = program.memory_analysis()
+    return seconds, buffers.temp_size_in_bytes + buffers.output_size_in_bytes, peak_memory()
+
+
+def peak_memory():
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    peak *= 1 if sys.platform == "darwin" else 1024
-    return seconds, buffers.temp_size_in_bytes + buffers.output_size_in_bytes, peak
+    return peak * (1 if sys.platform == "darwin" else 1024)
 
 
 def main():

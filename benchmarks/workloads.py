@@ -32,7 +32,7 @@ class PPOWorkload:
 
 @dataclasses.dataclass(frozen=True)
 class ReplayWorkload:
-    """ReLU networks in float32, one gradient step for each step of the environments, no normalisers.
+    """ReLU networks in float32, no normalisers, and a gradient step for each vector step.
 
     DQN is double and not duelling. Every target follows its network by Polyak averaging.
     """

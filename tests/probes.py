@@ -1,5 +1,7 @@
 """Tiny environments whose values are known, and a config to match."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,15 +10,27 @@ import purerl
 
 
 def tiny(env, algorithm=purerl.PPOConfig, **fields):
-    small = {
-        "total_timesteps": 4 * 64,
-        "num_envs": 4,
-        "num_steps": 16,
-        "num_epochs": 2,
-        "num_minibatches": 2,
-        "hidden_sizes": (8,),
-    }
+    small = {"total_timesteps": 4 * 64, "num_envs": 4, "num_steps": 16, "hidden_sizes": (8,)}
+    if hasattr(algorithm, "buffer_size"):
+        small |= {"buffer_size": 128, "batch_size": 16, "learning_starts": 64}
+    else:
+        small |= {"num_epochs": 2, "num_minibatches": 2}
     return algorithm(env=env, **small | fields)
+
+
+def start(cfg):
+    """An agent, its first state, and a rollout of its own, as in a user's loop."""
+    agent = purerl.make_agent(cfg)
+    envs = purerl.EnvBatch(purerl.make_env(cfg.env, **cfg.env_options), cfg.num_envs)
+
+    @jax.jit
+    def collect(key):
+        state = agent.init(key)
+        step = purerl.chain(partial(agent.act, state), envs)
+        carry = agent.init_memory(cfg.num_envs), envs.reset(key)
+        return state, purerl.unroll(step, carry, key, cfg.num_steps)[1]
+
+    return agent, *collect(jax.random.key(0))
 
 
 def lane(tree, index):

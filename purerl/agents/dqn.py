@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from purerl.agents.epsilon import EpsilonGreedyConfig
 from purerl.agents.off_policy import OffPolicyAgent, OffPolicyConfig
 from purerl.core.agent import Agent, Metrics, TrainState
-from purerl.core.config import Count, Flag
+from purerl.core.config import Count, Flag, Fraction
 from purerl.core.env import EnvSpec
 from purerl.networks.q_networks import DiscreteQ
 from purerl.ops.noise import epsilon_greedy
@@ -25,6 +25,8 @@ class DQNConfig(OffPolicyConfig, EpsilonGreedyConfig):
 
     total_timesteps: Count = 200_000
     num_envs: Count = 8
+    tau: Fraction = 0.02
+    n_step: Count = 3
 
     double: Flag = True
     dueling: Flag = True

@@ -65,7 +65,8 @@ class OffPolicyConfig(Config):
         if self._iterations_in(self.learning_starts) >= self.num_iterations:
             warnings.warn(
                 f"learning_starts is {self.learning_starts:,}, so this run of "
-                f"{self.total_timesteps:,} steps will not learn; lower it, or raise total_timesteps.",
+                f"{self.total_timesteps:,} steps will not learn; "
+                "lower it, or raise total_timesteps.",
                 stacklevel=3,
             )
 
@@ -208,7 +209,7 @@ class OffPolicyAgent:
             means = {name: (share * x).sum() for name, x in terms.items()}
             return (share * losses).sum(), means
 
-        roles = [role for role in ("actor", "temperature") if role in state.params]
+        roles = [role for role in state.opt_state if role not in ("encoder", "critic")]
         state, metrics, checked = self.descend(state, roles, mean_loss)
         return state, _counted("policy_update_count", metrics, checked["finite"])
 

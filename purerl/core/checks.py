@@ -28,11 +28,13 @@ def same_structure(*trees: Any) -> bool:
 
 
 def suggest(name: Any, choices: Iterable[str]) -> str:
-    """The remedy for a wrong name: the nearest right one, then all of them."""
+    """The remedy for a wrong name: the nearest right one, then all of them if few."""
     by_lower_case = {choice.lower(): choice for choice in sorted(choices)}
     if not by_lower_case:
         return "There are none to choose from; leave it out."
     nearest = difflib.get_close_matches(str(name).lower(), by_lower_case, n=1)
+    if nearest and len(by_lower_case) > 10:
+        return f"Did you mean {by_lower_case[nearest[0]]!r}?"
     guess = f"Did you mean {by_lower_case[nearest[0]]!r}? " if nearest else ""
     return f"{guess}Choose from: {', '.join(by_lower_case.values())}."
 

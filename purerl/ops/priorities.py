@@ -59,7 +59,7 @@ class Priorities(struct.PyTreeNode):
         levels = list(self.levels)
         levels[0] = levels[0].at[divmod(indices, _CHILDREN)].set(priority)
         for below, above in pairwise(range(len(levels))):
-            indices //= _CHILDREN
+            indices = indices // _CHILDREN
             # Summed afresh, since adding differences would let rounding errors build up.
             sums = levels[below][indices].sum(1)
             levels[above] = levels[above].at[divmod(indices, _CHILDREN)].set(sums)

@@ -22,7 +22,7 @@ from purerl.ops.tally import Tally
 from purerl.training.agents import check_config, scheduled_agent
 from purerl.training.collection import collect
 from purerl.training.evaluation import play_episodes
-from purerl.training.memory import check_replay_fits
+from purerl.training.memory import check_replay_fits, check_replay_fits_in_lanes
 from purerl.training.states import check_fit, check_shapes
 
 
@@ -93,7 +93,9 @@ class Train:
     def _checked(self, key: Any, state: TrainState | None) -> tuple[jax.Array, TrainState | None]:
         if state is not None:
             check_fit(state, self._fresh.state)
-        return checks.random_key("key", key), state
+        key = checks.random_key("key", key)
+        check_replay_fits_in_lanes(self._fresh.state, jax.tree.leaves((key, self._cfg)))
+        return key, state
 
 
 def make_train(cfg: Config) -> Train:
@@ -137,26 +139,38 @@ def init_run(env: CheckedEnv, cfg: Config, key: jax.Array, warm: TrainState | No
 
 @partial(jax.jit, static_argnums=0)
 def advance_run(env: CheckedEnv, cfg: Config, run: RunState) -> tuple[RunState, Metrics]:
-    start = same_in_every_lane(run.state.iteration)
-    stop = _next_log_point(cfg, start)
-    run = run.replace(state=run.state.replace(iteration=start))
+    clock = same_in_every_lane(run.state.iteration)
+    run = run.replace(state=run.state.replace(iteration=clock))
+    tally, stop = empty_tally(env, cfg, run), next_log_point(cfg, clock)
+    run, tally = iterate_until(env, cfg, run, tally, stop)
+    episodes, metrics = report(env, cfg, run, tally)
+    return run.replace(episodes=episodes), metrics
 
+
+def empty_tally(env: CheckedEnv, cfg: Config, run: RunState) -> Tally:
+    return jax.tree.map(jnp.zeros_like, _iterate.eval_shape(env, cfg, run)[1])
+
+
+def iterate_until(
+    env: CheckedEnv, cfg: Config, run: RunState, tally: Tally, stop: jax.Array
+) -> tuple[RunState, Tally]:
     def iterate(loop: tuple[RunState, Tally]) -> tuple[RunState, Tally]:
         run, tally = _iterate(env, cfg, loop[0])
         return run, jax.tree.map(jnp.add, loop[1], tally)
 
-    zeros = jax.tree.map(jnp.zeros_like, _iterate.eval_shape(env, cfg, run)[1])
-    run, tally = jax.lax.while_loop(
-        lambda loop: loop[0].state.iteration < stop, iterate, (run, zeros)
-    )
+    return jax.lax.while_loop(lambda loop: loop[0].state.iteration < stop, iterate, (run, tally))
 
+
+@partial(jax.jit, static_argnums=0)
+def report(env: CheckedEnv, cfg: Config, run: RunState, tally: Tally) -> tuple[Episodes, Metrics]:
+    """A log point's metrics, and the episode tally to go on with."""
     episodes, metrics = run.episodes.report()
-    metrics["timesteps"] = stop.astype(jnp.float32) * float(cfg.num_envs * cfg.num_steps)
-    metrics |= tally.report(stop - start)
+    steps = float(cfg.num_envs * cfg.num_steps)
+    metrics |= {"timesteps": run.state.iteration.astype(jnp.float32) * steps, **tally.report()}
     if cfg.eval_episodes:
         played = play_episodes(env, cfg.eval_episodes, True, cfg, run.state, _keys(run)[2])
         metrics["eval_return"] = played.returns.mean()
-    return run.replace(episodes=episodes), metrics
+    return episodes, metrics
 
 
 @partial(jax.jit, static_argnums=0)
@@ -180,12 +194,18 @@ def _num_logs(cfg: Config) -> int:
     return min(cfg.num_logs, cfg.num_iterations)
 
 
-def _next_log_point(cfg: Config, iteration: jax.Array) -> jax.Array:
+def log_points(cfg: Config) -> np.ndarray:
+    """The iterations after which the run reports."""
+    logs = _num_logs(cfg)
+    return np.arange(1, logs + 1, dtype=np.int64) * cfg.num_iterations // logs
+
+
+def next_log_point(cfg: Config, iteration: jax.Array) -> jax.Array:
     """Log points are spread evenly over the run, and repeat in the same pattern after it."""
     logs, total = _num_logs(cfg), cfg.num_iterations
     if total % logs == 0:
         return iteration - iteration % (total // logs) + total // logs
     # A table, since the products outgrow an int32.
-    points = (np.arange(1, logs + 1, dtype=np.int64) * total // logs).astype(np.int32)
+    points = log_points(cfg).astype(np.int32)
     within = iteration % total
     return iteration - within + jnp.where(points > within, points, total).min()

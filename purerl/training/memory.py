@@ -2,9 +2,12 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 import jax
+from jax.custom_batching import custom_vmap
 
+from purerl.core import checks
 from purerl.core.agent import TrainState
 from purerl.ops.packing import size_in_bytes
 
@@ -16,9 +19,9 @@ _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.
 
 def check_replay_fits(state: TrainState, runs: int = 1) -> None:
     """`state` is one run's, and may hold shapes for arrays."""
-    if "replay" not in state.extras or not hasattr(state.extras["replay"], "keys"):
+    if not _has_replay(state):
         return
-    rows = len(jax.tree.leaves(state.extras["replay"])[0])
+    rows = len(state.extras["replay"]["valid"])
     needed, available = runs * size_in_bytes(state.extras), device_memory()
     if available is not None and needed > available:
         each = f" for each of {runs:,} runs" if runs > 1 else ""
@@ -29,6 +32,26 @@ def check_replay_fits(state: TrainState, runs: int = 1) -> None:
         )
     if rows > _MAX_ROWS:
         raise ValueError(f"buffer_size is {rows:,}; lower it to at most {_MAX_ROWS:,}.")
+
+
+def check_replay_fits_in_lanes(state: TrainState, inputs: Any, runs: int = 1) -> Any:
+    """Returns a run's `inputs`, and checks again for each `vmap` that is applied to them."""
+
+    @custom_vmap
+    def watched(inputs: Any) -> Any:
+        return inputs
+
+    @watched.def_vmap
+    def in_lanes(lanes: int, batched: list[Any], inputs: Any) -> tuple[Any, Any]:
+        check_replay_fits(state, runs * lanes)
+        return check_replay_fits_in_lanes(state, inputs, runs * lanes), batched[0]
+
+    return watched(inputs) if _has_replay(state) and checks.is_traced(inputs) else inputs
+
+
+def _has_replay(state: TrainState) -> bool:
+    ring = state.extras.get("replay")
+    return isinstance(ring, dict) and "valid" in ring
 
 
 def device_memory() -> int | None:

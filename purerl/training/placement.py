@@ -3,64 +3,89 @@
 import os
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from purerl.core.agent import Metrics
+from purerl.core.agent import Metrics, TrainState
 from purerl.core.config import Config
 from purerl.envs.checked import CheckedEnv
-from purerl.training.loop import RunState, advance_run, init_run
-from purerl.training.stacking import stack
+from purerl.ops.lanes import same_in_every_lane
+from purerl.ops.tally import Tally
+from purerl.training.loop import (
+    RunState,
+    empty_tally,
+    init_run,
+    iterate_until,
+    next_log_point,
+    report,
+)
+from purerl.training.stacking import join_logs, stack, unstack
 
-# A call costs about a millisecond, so it runs several log points: at most this many.
+# A call costs about a millisecond, so it may pass several log points: at most this many.
 MAX_LOGS_A_CALL = 128
 
+# Seeds that share a core take this many turns, so that no core waits long for the last of them.
 _TURNS = 6
 
 # Each thread has a core of its own, so splitting a kernel over threads only adds waiting.
-_ONE_CORE = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+ONE_CORE = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+
+
+class Paused(NamedTuple):
+    """A run at any iteration, with the agent's metrics since its last log point."""
+
+    run: RunState
+    tally: Tally
 
 
 class OnThreads:
     """One compiled run, called from several threads. `vmap` would keep small work on one core."""
 
-    def __init__(self, env: CheckedEnv, cfg: Config, keys: list[jax.Array]) -> None:
-        cores = _usable_cores()
-        self._runs = [init_run(env, cfg, key, None) for key in keys]
-        program = _advance_on_one_core if len(keys) >= cores else _advance_one
-        # Compiled here, or each thread would set about it.
-        self._advance = partial(program.lower(env, cfg, self._runs[0], 1).compile(), cfg)
-        self._pool = ThreadPoolExecutor(cores)
+    def __init__(self, env: CheckedEnv, cfg: Config) -> None:
+        self._env, self._cfg = env, cfg
+        self._pool = ThreadPoolExecutor(usable_cores())
 
-    def advance(self, logs: int) -> Metrics:
-        """Run that many log points. The metrics are `[seed, log point]`."""
+    def start(self, keys: list[jax.Array], warm: list[TrainState | None]) -> None:
+        pairs = zip(keys, warm, strict=True)
+        self._runs = [start_run(self._env, self._cfg, key, state) for key, state in pairs]
 
+    def restore(self, paused: Paused) -> None:
+        self._runs = unstack(paused)
+
+    def compile(self) -> None:
+        """Here, or each thread would set about it."""
+        program = _advance_on_one_core if len(self._runs) >= usable_cores() else _advance_one
+        compiled = program.lower(self._env, self._cfg, self._runs[0], np.int32(0)).compile()
+        self._advance = partial(compiled, self._cfg)
+
+    def advance(self, start: int, stop: int) -> Metrics:
+        """From one iteration to another. The metrics are `[seed, log point]`."""
         x64 = jax.enable_x64.value  # As a context, it holds in this thread alone.
 
-        def advance_one(index: int, logs: int, earlier: list[Future[Metrics]]) -> Metrics:
-            for piece in earlier:
-                piece.result()
+        def take_turn(index: int, stop: np.int32, earlier: list[Future[Metrics]]) -> Metrics:
+            for turn in earlier:
+                turn.result()
             with jax.enable_x64(x64):
-                self._runs[index], metrics = self._advance(self._runs[index], logs)
-            return _first(logs, metrics)
+                self._runs[index], logs, count = self._advance(self._runs[index], stop)
+            return _first(count, logs)
 
-        # The seeds take short turns, so that no core waits long for the last of them.
-        pieces: list[list[Future[Metrics]]] = [[] for _ in self._runs]
-        for turn in np.array_split(range(logs), min(logs, _TURNS)):
-            for index, own in enumerate(pieces):
-                own.append(self._pool.submit(advance_one, index, len(turn), own[-1:]))
-        by_seed = [join([piece.result() for piece in own]) for own in pieces]
+        count = _TURNS if len(self._runs) > usable_cores() else 1
+        turns: list[list[Future[Metrics]]] = [[] for _ in self._runs]
+        for end in np.unique(np.linspace(start, stop, count + 1).round().astype(np.int32))[1:]:
+            for index, own in enumerate(turns):
+                own.append(self._pool.submit(take_turn, index, end, own[-1:]))
+        by_seed = [join_logs([turn.result() for turn in own]) for own in turns]
         return jax.tree.map(lambda *logs: np.stack(logs), *by_seed)
 
-    def runs(self) -> RunState:
-        """A copy, since advancing overwrites the runs in place."""
+    def copy(self) -> Paused:
+        """With a seed axis. Advancing overwrites the runs themselves."""
         return stack(self._runs)
 
-    def finish(self) -> RunState:
-        """The runs themselves, which cannot advance after this."""
+    def finish(self) -> Paused:
+        """As `copy`, but for runs that will not advance again."""
         return stack(self._runs, consume=True)
 
     def close(self) -> None:
@@ -70,66 +95,91 @@ class OnThreads:
 class Vmapped:
     """All seeds in one program, which is what fills an accelerator."""
 
-    def __init__(self, env: CheckedEnv, cfg: Config, keys: list[jax.Array]) -> None:
-        self._runs = _init_all(env, cfg, stack(keys))
-        self._advance = partial(_advance_all.lower(env, cfg, self._runs, 1).compile(), cfg)
+    def __init__(self, env: CheckedEnv, cfg: Config) -> None:
+        self._env, self._cfg = env, cfg
 
-    def advance(self, logs: int) -> Metrics:
-        self._runs, metrics = self._advance(self._runs, logs)
-        return _first(logs, metrics)
+    def start(self, keys: list[jax.Array], warm: list[TrainState | None]) -> None:
+        self._runs = _start_all(self._env, self._cfg, stack(keys), stack(warm))
 
-    def runs(self) -> RunState:
+    def restore(self, paused: Paused) -> None:
+        self._runs = jax.device_put(paused, may_alias=False)
+
+    def compile(self) -> None:
+        compiled = _advance_all.lower(self._env, self._cfg, self._runs, np.int32(0)).compile()
+        self._advance = partial(compiled, self._cfg)
+
+    def advance(self, start: int, stop: int) -> Metrics:
+        self._runs, logs, count = self._advance(self._runs, np.int32(stop))
+        return _first(np.asarray(count)[0], logs)
+
+    def copy(self) -> Paused:
         return jax.device_put(self._runs, may_alias=False)
 
-    def finish(self) -> RunState:
+    def finish(self) -> Paused:
         return self._runs
 
     def close(self) -> None:
         pass
 
 
-def place(env: CheckedEnv, cfg: Config, keys: list[jax.Array]) -> OnThreads | Vmapped:
-    return (OnThreads if jax.default_backend() == "cpu" else Vmapped)(env, cfg, keys)
+def place(env: CheckedEnv, cfg: Config) -> OnThreads | Vmapped:
+    return (OnThreads if jax.default_backend() == "cpu" else Vmapped)(env, cfg)
 
 
-def join(parts: list[Metrics]) -> Metrics:
-    """Successive log points, which are the last axis."""
-    return jax.tree.map(lambda *logs: np.concatenate(logs, axis=-1), *parts)
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _advance(env: CheckedEnv, cfg: Config, run: RunState, logs: Any) -> tuple[RunState, Metrics]:
-    """`logs` is traced, so that one program serves any number. Later entries are zero."""
+@partial(jax.jit, static_argnums=0)
+def start_run(env: CheckedEnv, cfg: Config, key: jax.Array, warm: TrainState | None) -> Paused:
+    run = init_run(env, cfg, key, warm)
+    return Paused(run, empty_tally(env, cfg, run))
 
-    def advance(index: jax.Array, loop: tuple[RunState, Metrics]) -> tuple[RunState, Metrics]:
-        run, metrics = advance_run(env, cfg, loop[0])
-        return run, jax.tree.map(lambda log, x: log.at[index].set(x), loop[1], metrics)
 
-    shapes = advance_run.eval_shape(env, cfg, run)[1]
-    empty = {name: jnp.zeros(MAX_LOGS_A_CALL, x.dtype) for name, x in shapes.items()}
-    return jax.lax.fori_loop(0, logs, advance, (run, empty))
+def _advance(
+    env: CheckedEnv, cfg: Config, paused: Paused, stop: jax.Array
+) -> tuple[Paused, Metrics, jax.Array]:
+    """`stop` is traced, so that where a run pauses changes neither its program nor its numbers.
+
+    It also returns the logs of the points that it reached, and how many those are.
+    """
+    run, tally = paused
+    clock = same_in_every_lane(run.state.iteration)
+    run = run.replace(state=run.state.replace(iteration=clock))
+    nothing = jax.tree.map(jnp.zeros_like, report.eval_shape(env, cfg, run, tally)[1])
+
+    def leg(loop: tuple[Paused, Metrics, jax.Array]) -> tuple[Paused, Metrics, jax.Array]:
+        (run, tally), logs, count = loop
+        point = next_log_point(cfg, run.state.iteration)
+        run, tally = iterate_until(env, cfg, run, tally, jnp.minimum(point, stop))
+        reached = point <= stop
+        episodes, metrics = jax.lax.cond(
+            reached, lambda: report(env, cfg, run, tally), lambda: (run.episodes, nothing)
+        )
+        tally = jax.tree.map(lambda x: jnp.where(reached, 0, x), tally)
+        logs = {name: log.at[count].set(metrics[name]) for name, log in logs.items()}
+        return Paused(run.replace(episodes=episodes), tally), logs, count + reached
+
+    logs = {name: jnp.zeros(MAX_LOGS_A_CALL, x.dtype) for name, x in nothing.items()}
+    start = Paused(run, tally), logs, jnp.int32(0)
+    return jax.lax.while_loop(lambda loop: loop[0].run.state.iteration < stop, leg, start)
 
 
 _advance_one = jax.jit(_advance, static_argnums=0, donate_argnums=2)
 _advance_on_one_core = jax.jit(
-    _advance, static_argnums=0, donate_argnums=2, compiler_options=_ONE_CORE
+    _advance, static_argnums=0, donate_argnums=2, compiler_options=ONE_CORE
 )
 
 
 @partial(jax.jit, static_argnums=0)
-def _init_all(env: CheckedEnv, cfg: Config, keys: jax.Array) -> RunState:
-    return jax.vmap(lambda key: init_run(env, cfg, key, None))(keys)
+def _start_all(env: CheckedEnv, cfg: Config, keys: jax.Array, warm: TrainState | None) -> Paused:
+    return jax.vmap(partial(start_run, env, cfg))(keys, warm)
 
 
 @partial(jax.jit, static_argnums=0, donate_argnums=2)
-def _advance_all(
-    env: CheckedEnv, cfg: Config, runs: RunState, logs: Any
-) -> tuple[RunState, Metrics]:
-    return jax.vmap(lambda run: _advance(env, cfg, run, logs))(runs)
+def _advance_all(env: CheckedEnv, cfg: Config, runs: Paused, stop: jax.Array) -> Any:
+    return jax.vmap(lambda paused: _advance(env, cfg, paused, stop))(runs)
 
 
-def _first(logs: int, metrics: Metrics) -> Metrics:
-    return jax.tree.map(lambda values: np.asarray(values)[..., :logs], metrics)
-
-
-def _usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def _first(count: Any, logs: Metrics) -> Metrics:
+    return jax.tree.map(lambda values: np.asarray(values)[..., : int(count)], logs)

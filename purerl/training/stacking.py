@@ -1,10 +1,12 @@
 """Giving several runs a seed axis, on the host, where it compiles nothing."""
 
+from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
 
+from purerl.core.agent import Metrics
 from purerl.ops.keys import is_key
 
 # On a CPU, JAX adopts an array at such an address, and copies any other.
@@ -28,6 +30,24 @@ def stack(trees: list[Any], *, consume: bool = False) -> Any:
         return jax.device_put(stacked)
 
     return jax.tree.map(stack_leaves, *trees)
+
+
+def unstack(tree: Any) -> list[Any]:
+    """Each entry of the first axis, as new arrays on the device."""
+
+    def take(index: int, leaf: Any) -> jax.Array:
+        if is_key(leaf):
+            data = take(index, jax.random.key_data(leaf))
+            return jax.random.wrap_key_data(data, impl=jax.random.key_impl(leaf))
+        return jax.device_put(np.array(np.asarray(leaf)[index]))
+
+    count = len(jax.tree.leaves(tree)[0])
+    return [jax.tree.map(partial(take, index), tree) for index in range(count)]
+
+
+def join_logs(parts: list[Metrics]) -> Metrics:
+    """Successive log points, which are the last axis."""
+    return jax.tree.map(lambda *logs: np.concatenate(logs, axis=-1), *parts)
 
 
 def _aligned_like(leaves: tuple[Any, ...]) -> np.ndarray:

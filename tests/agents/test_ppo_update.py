@@ -3,6 +3,7 @@
 from functools import partial
 
 import chex
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,25 +13,10 @@ import rlax
 
 import purerl
 from purerl.networks.mlp import MLP
-from tests.probes import Aim, Constant, all_finite, tiny
+from tests.probes import Aim, Constant, Matching, all_finite, start, tiny
 
 KEY = jax.random.key(0)
 CARTPOLE = "gymnax/CartPole-v1"
-
-
-def start(cfg):
-    """An agent, its first state, and a rollout of its own, as in a user's loop."""
-    agent = purerl.make_agent(cfg)
-    envs = purerl.EnvBatch(purerl.make_env(cfg.env, **cfg.env_options), cfg.num_envs)
-
-    @jax.jit
-    def collect(key):
-        state = agent.init(key)
-        step = purerl.chain(partial(agent.act, state), envs)
-        carry = agent.init_memory(cfg.num_envs), envs.reset(key)
-        return state, purerl.unroll(step, carry, key, cfg.num_steps)[1]
-
-    return agent, *collect(KEY)
 
 
 def test_a_whole_update_agrees_with_one_written_in_rlax():
@@ -175,3 +161,17 @@ def test_a_schedule_reaches_any_leaf_and_spans_three_billion_steps():
     assert metrics["learning_rate"] == pytest.approx(2.5e-4)
     assert metrics["bonus"] == pytest.approx(4.5)
     assert updated.iteration == state.iteration + 1
+
+
+def test_forbidden_actions_keep_their_logits_in_the_old_policy():
+    class Masked(nn.Module):
+        @nn.compact
+        def __call__(self, x):
+            return jnp.where(jnp.arange(3) == 1, -jnp.inf, nn.Dense(3)(x))
+
+    cfg = tiny(Matching(), networks={"actor": Masked()}, num_epochs=1, num_minibatches=1)
+    agent, state, rollout = start(cfg)
+    updated, metrics = jax.jit(agent.update)(state, rollout, KEY)
+    assert set(rollout.action.ravel().tolist()) == {0, 2}
+    assert all_finite((updated, metrics))
+    assert metrics["approx_kl"] < 1e-6

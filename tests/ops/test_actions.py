@@ -1,7 +1,7 @@
 import numpy as np
 
 from purerl import Box
-from purerl.ops.actions import to_env_units
+from purerl.ops.actions import from_env_units, to_env_units
 
 
 def test_each_entry_is_scaled_once_and_kept_in_bounds():
@@ -9,3 +9,8 @@ def test_each_entry_is_scaled_once_and_kept_in_bounds():
     actions = [to_env_units(space, np.full(5, x)) for x in (-1, 0, 1, 0.2, 7)]
     expected = [[-2, 0, -1, 0, -1], [0, 5, 0, 0, 0], [2, 10, 1, 1, 1], [0.4, 6, 0.2, 0.2, 0.2]]
     np.testing.assert_allclose(actions, [*expected, [2, 10, 7, 7, 7]], rtol=1e-6)
+
+
+def test_stored_actions_return_to_the_policys_scale():
+    space = Box([-2, 0, 3], [2, 10, 3])
+    np.testing.assert_allclose(from_env_units(space, np.array([0.4, 10, 3])), [0.2, 1, 0])

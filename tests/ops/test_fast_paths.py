@@ -15,9 +15,11 @@ from purerl.core.steps import row_maker
 from purerl.ops import predraw, shuffle
 from purerl.ops.dense import dense_product
 from purerl.ops.descent import Descent
+from purerl.ops.finite import finite_gradient
+from purerl.ops.initializers import lecun_matrices, orthogonal_matrices
 from purerl.ops.keys import light_key, standard_key
-from purerl.ops.lanes import same_in_every_lane
-from purerl.ops.initializers import orthogonal_matrices
+from purerl.ops.lanes import same_in_every_lane, when
+from purerl.ops.next_values import next_values
 
 KEY = jax.random.key(0)
 rng = np.random.default_rng(0)
@@ -38,6 +40,66 @@ def test_dense_product(shape):
     arguments = normal(5, shape[0]), normal(*shape)
     ours, plain = derivatives(dense_product)(*arguments), derivatives(jnp.matmul)(*arguments)
     chex.assert_trees_all_close(ours, plain, atol=1e-4)
+
+
+@pytest.mark.parametrize("rows", [3, 300])
+@pytest.mark.parametrize("axes", [(0, None), (None, 0), (0, 0)])
+def test_a_thin_product_under_nested_vmaps(rows, axes):
+    x, kernel = normal(2, rows, 4), normal(2, 4, 16)
+    arguments = [a if axis == 0 else a[0] for a, axis in zip((x, kernel), axes, strict=True)]
+    ours = jax.jit(jax.vmap(jax.vmap(dense_product, (0, None)), axes))(*arguments)
+    np.testing.assert_allclose(ours, np.matmul(*arguments), atol=1e-5)
+
+
+def test_next_values_and_their_gradient():
+    rollout = purerl.rollout(
+        purerl.make_env("gymnax/CartPole-v1", max_steps_in_episode=15),
+        lambda obs, key: jax.random.randint(key, (), 0, 2),
+        KEY,
+        40,
+        3,
+    )
+    assert rollout.terminated.any()
+    assert rollout.truncated.any()
+
+    def critic(weights, obs):
+        return jnp.sin(obs @ weights)
+
+    def both(next_values):
+        def values(weights):
+            values = next_values(critic, weights, rollout, critic(weights, rollout.obs))
+            return jnp.where(rollout.terminated, 0, values)
+
+        return jax.jit(jax.vmap(lambda w: (values(w), jax.grad(lambda w: values(w).sum())(w))))
+
+    weights = normal(2, 4)
+    plain = both(lambda critic, weights, rollout, _: critic(weights, rollout.next_obs))
+    chex.assert_trees_all_close(both(next_values)(weights), plain(weights), atol=1e-5)
+
+
+def test_when():
+    run = jax.jit(lambda condition: when(condition, lambda x: (x + 1, {"was": x}), jnp.float32(3)))
+    assert (run(jnp.array(True)), run(jnp.array(False))) == ((4, {"was": 3}), (3, {"was": 0}))
+
+
+def test_finite_gradient():
+    grads = {"kernel": np.ones((2, 3, 2), np.float32), "bias": np.ones(2, np.float32)}
+    check = jax.jit(finite_gradient)
+    chex.assert_trees_all_equal(check(1.0, grads), (grads, True))
+    zeros = jax.tree.map(np.zeros_like, grads)
+    chex.assert_trees_all_equal(check(np.inf, grads), (zeros, False))
+    grads["kernel"][0, 2] = np.nan, 1e30  # Unseen by the verdict, and still harmless.
+    assert check(1.0, grads)[0]["kernel"][0].tolist() == [[1, 1], [1, 1], [0, 0]]
+    grads["kernel"][1, :, 1] = np.nan
+    chex.assert_trees_all_equal(check(1.0, grads), (zeros, False))
+
+
+def test_lecun_matrices_are_drawn_as_flax_draws_them():
+    shapes = [(16, 300), (300, 20)]
+    for shape, ours in zip(shapes, lecun_matrices(KEY, shapes), strict=True):
+        plain = jax.nn.initializers.lecun_normal()(jax.random.key(1), shape)
+        assert ours.shape == shape
+        assert stats.ks_2samp(ours.ravel(), plain.ravel()).pvalue > 0.001
 
 
 def test_orthogonal_matrices():

@@ -17,8 +17,8 @@ class Tally(struct.PyTreeNode):
     @classmethod
     def of(cls, metrics: Metrics, weights: Metrics) -> "Tally":
         sums = {name: x * weights[name] if name in weights else x for name, x in metrics.items()}
-        floats = jax.tree.map(lambda x: jnp.asarray(x, jnp.float32), (sums, dict(weights)))
-        return cls(*floats, iterations=jnp.ones((), jnp.int32))
+        sums, weights = jax.tree.map(lambda x: jnp.asarray(x, jnp.float32), (sums, dict(weights)))
+        return cls(sums, weights, iterations=jnp.ones((), jnp.int32))
 
     def report(self) -> Metrics:
         """Counts as sums, and the rest as means. A mean of nothing is 0."""

@@ -28,7 +28,7 @@ class Progress:
         self._first_steps = self._printed_steps = steps
         self._began = self._printed_at = time.perf_counter()
 
-    def show(self, steps: int, returns: np.ndarray | None) -> None:
+    def show(self, steps: int, returns: Any) -> None:
         """`returns` has the latest of each seed."""
         if not self._shown:
             return

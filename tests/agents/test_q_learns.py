@@ -63,8 +63,10 @@ def test_the_known_values_and_the_best_action(algorithm, fields):
         fields |= {"tau": 0.1, "gradient_steps": 8}
     cfg = tiny(env, algorithm, total_timesteps=50_000, gamma=0.9, hidden_sizes=(32, 32), **fields)
     # A deterministic actor that outruns its critic can stick at a bound, where tanh is flat.
-    rate = {"actor": 5e-4, "critic": 5e-3} if isinstance(cfg, DDPGConfig) else 5e-3
-    cfg = cfg.replace(learning_rate=rate, schedules={"learning_rate": purerl.LinearSchedule()})
+    # A smooth critic fits the quadratic reward's peak more closely.
+    deterministic = {"learning_rate": {"actor": 1e-3, "critic": 2e-2}, "activation": "silu"}
+    cfg = cfg.replace(**deterministic if isinstance(cfg, DDPGConfig) else {"learning_rate": 5e-3})
+    cfg = cfg.replace(schedules={"learning_rate": purerl.LinearSchedule()})
     state, metrics = purerl.make_train(cfg)(KEY)
     value = jax.jit(purerl.make_agent(cfg).value)
 

@@ -7,7 +7,7 @@ READY := $(VENV)/.ready
 .PHONY: demo test test-slow lint notebooks benchmark
 
 demo: $(READY)
-	$(BIN)/python examples/cartpole.py
+	$(BIN)/purerl train ppo-cartpole --seeds 4
 
 test: $(READY)
 	$(BIN)/python -m pytest -n 2 --dist loadfile

@@ -9,6 +9,7 @@ import numpy as np
 
 import purerl
 from benchmarks.table import print_table
+from purerl.experiment.config_files import preset_names
 
 # Name: config class, environment, step budget, and the target for the median return.
 TASKS = {
@@ -26,11 +27,12 @@ TASKS = {
 }
 
 
-def learn(name, seeds):
+def learn(name, seeds, as_preset):
     algorithm, env, budget, target = TASKS[name]
     cfg = algorithm(env=env)
     # Runs are rounded up to whole iterations; this one must stay within its budget.
     cfg = cfg.replace(total_timesteps=budget - budget % (cfg.num_envs * cfg.num_steps))
+    cfg = purerl.preset(name) if as_preset else cfg
     start = time.perf_counter()
     result = purerl.train_seeds(cfg, seeds, progress=sys.stderr.isatty())
     seconds = time.perf_counter() - start
@@ -53,10 +55,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", nargs="*", help=f"default: all of {', '.join(TASKS)}")
     parser.add_argument("--seeds", type=int, nargs="+", default=range(5))
+    parser.add_argument("--presets", action="store_true", help="the presets, not the defaults")
     args = parser.parse_args()
-    if unknown := [name for name in args.tasks if name not in TASKS]:
-        parser.error(f"no task {unknown[0]!r}; choose from {', '.join(TASKS)}")
-    rows = [learn(name, args.seeds) for name in args.tasks or TASKS]
+    names = preset_names() if args.presets else TASKS
+    if unknown := [name for name in args.tasks if name not in names]:
+        parser.error(f"no task {unknown[0]!r}; choose from {', '.join(names)}")
+    rows = [learn(name, args.seeds, args.presets) for name in args.tasks or names]
     print_table(rows)
     sys.exit(not all(row["met"] for row in rows))
 

@@ -52,7 +52,7 @@ def race(name, rounds, cold_starts):
         "workload": name,
         "peer": peer,
         "times as fast": with_quartiles(seconds[peer] / seconds[ours]),
-        "k steps/s": both(lambda c: f"{steps / median(seconds[c]) / 1000:.0f}"),
+        "k steps/s": both(lambda c: f"{steps / median(seconds[c]) / 1000:.3g}"),
         "compile, s": both(lambda c: f"{median(compiling[c]):.1f}"),
         "compile ratio": with_quartiles(np.divide(compiling[ours], compiling[peer])),
         "recompiles": sum(run["compilations"] for run in later[ours]),

@@ -39,8 +39,9 @@ def test_the_readme_example_runs_with_no_warnings():
     assert float(done.stdout) > 400
 
 
-@pytest.mark.parametrize("page", ["docs/environments.md", "docs/extending.md", "docs/training.md"])
-def test_the_manuals_code_runs(page):
-    blocks = python_blocks(page)
+@pytest.mark.parametrize("page", ["environments", "extending", "runs", "training"])
+def test_the_manuals_code_runs(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    blocks = python_blocks(f"docs/{page}.md")
     assert blocks
     exec("\n".join(blocks), {"__name__": "manual"})

@@ -6,6 +6,9 @@ import jax
 import purerl
 from benchmarks.workloads import EVALUATION_EPISODES, PPOWorkload
 
+# purerl imports its modules at their first use, which must also come before the clock.
+from purerl import make_train, train_seeds  # isort: skip
+
 
 def config(workload):
     return (_ppo_config if isinstance(workload, PPOWorkload) else _replay_config)(workload)
@@ -66,12 +69,14 @@ def _ppo_config(workload):
 
 
 def prepare(workload):
+    config(workload)  # Imports the algorithm.
+
     def run():
         # Made anew each time: the worker checks that only the first call compiles.
         cfg = config(workload)
         if workload.seeds == 1:
-            return jax.jit(purerl.make_train(cfg))(jax.random.key(0))
-        return purerl.train_seeds(cfg, workload.seeds)
+            return jax.jit(make_train(cfg))(jax.random.key(0))
+        return train_seeds(cfg, workload.seeds)
 
     def score(state):
         # As the peers evaluate: the stochastic policies sample, and the others do not explore.

@@ -43,6 +43,10 @@ class _NumpyWithOldClip:
 fluid.jp = _NumpyWithOldClip()
 
 
+def names() -> list[str]:
+    return list(envs._envs)
+
+
 def from_name(name: str, options: Mapping[str, Any]) -> Env:
     """Takes `episode_length`, `action_repeat` and the arguments of the task's constructor."""
     if name not in envs._envs:

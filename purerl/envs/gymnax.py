@@ -15,6 +15,10 @@ from purerl.core.spaces import Box, Discrete
 from purerl.envs.options import check_options, keywords
 
 
+def names() -> list[str]:
+    return list(gymnax.registered_envs)
+
+
 def from_name(name: str, options: Mapping[str, Any]) -> Env:
     """An option goes to the constructor if that takes it, and otherwise into the parameters."""
     if name not in gymnax.registered_envs:

@@ -1,5 +1,6 @@
 """From an id or a suite's object to an `Env`. A suite is imported only when it is asked for."""
 
+import difflib
 import functools
 import importlib
 from collections.abc import Mapping
@@ -13,7 +14,7 @@ from purerl.core.env import Env
 from purerl.core.static import Static
 from purerl.envs.checked import CheckedEnv, checked
 
-# Each has a module of its name here, with `from_name` and `from_object`. They build under
+# Each has a module of its name here, with `names`, `from_name` and `from_object`. They build under
 # `ensure_compile_time_eval`, since an environment made inside jit is remembered after the trace.
 _SUITES = ("brax", "gymnax")
 
@@ -36,11 +37,18 @@ def make_env(id: Any, **options: Any) -> Env:
         return _adapter(_suite_of(id)).from_object(id, options)
     suite, _, name = id.partition("/")
     if suite not in _SUITES:
+        nearest = difflib.get_close_matches(id, env_ids(), n=1, cutoff=0.4) if not name else []
+        advice = f"For the suite: {checks.suggest(suite, _SUITES)}"
         raise ValueError(
             f"env is {id!r}; write it as suite/name, such as 'gymnax/CartPole-v1'. "
-            f"For the suite: {checks.suggest(suite, _SUITES)}"
+            + (f"Did you mean {nearest[0]!r}?" if nearest else advice)
         )
     return _adapter(suite).from_name(name, options)
+
+
+def env_ids() -> list[str]:
+    """This imports every suite."""
+    return [f"{suite}/{name}" for suite in _SUITES for name in sorted(_adapter(suite).names())]
 
 
 def checked_env(id: Any, options: Mapping[str, Any]) -> CheckedEnv:

@@ -1,8 +1,8 @@
-"""Advancing several seeds from the host, in slices short enough for a display and for Ctrl-C."""
+"""Advancing several runs from the host, in slices short enough for a display and for Ctrl-C."""
 
 import time
-from collections.abc import Callable
-from typing import Any, Self
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
@@ -12,7 +12,7 @@ from purerl.core.agent import Metrics, TrainState
 from purerl.core.config import Config
 from purerl.envs.registry import checked_env
 from purerl.training.agents import fresh_state
-from purerl.training.loop import RunState, TrainResult, log_points, make_train
+from purerl.training.loop import RunState, log_points, make_train, report
 from purerl.training.memory import check_replay_fits
 from purerl.training.placement import MAX_LOGS_A_CALL, Paused, place, start_run
 from purerl.training.progress import Progress
@@ -23,87 +23,121 @@ Callback = Callable[[RunState, Metrics], bool | None]
 _SECONDS_A_SLICE = 1.5
 
 
+class History(NamedTuple):
+    """Log points: the exact steps of each, and the metrics as `[lane, log point]`."""
+
+    steps: np.ndarray
+    metrics: dict[str, Any]
+
+
 class PacedSeeds:
-    """Making one checks everything and compiles nothing. Use it in a `with`, which shows progress.
+    """A lane for each seed of each config, in that order.
+
+    The configs differ only in leaves, and in those of `env_options` only with `trace_options`.
+    Making one checks everything and compiles nothing. Use it in a `with`.
 
     Attributes:
-        iteration: How far every seed has come.
+        iteration: How far every lane has come.
         stopped: Whether the callback has asked to stop.
     """
 
-    def __init__(self, cfg: Config, seeds: list[int], callback: Any, progress: bool) -> None:
+    def __init__(
+        self,
+        cfgs: list[Config],
+        seeds: list[int],
+        callback: Any,
+        progress: bool,
+        *,
+        trace_options: bool = False,
+    ) -> None:
         if callback is not None and not callable(callback):
             raise TypeError(f"callback is {callback!r}; pass a function of (run_state, metrics).")
+        self._cfg = cfg = cfgs[0]
         make_train(cfg)
-        self._cfg, self._env = cfg, checked_env(cfg.env, cfg.env_options)
-        check_replay_fits(fresh_state.eval_shape(self._env.spec, cfg), len(seeds))
-        self._seeds, self._callback, self._shown = (
-            seeds,
-            callback,
-            checks.flag("progress", progress),
+        self._env = checked_env(cfg.env, cfg.env_options)
+        self._cfgs, self._seeds = [cfg for cfg in cfgs for _ in seeds], seeds * len(cfgs)
+        check_replay_fits(fresh_state.eval_shape(self._env.spec, cfg), len(self._seeds))
+
+        self._callback, self._log_points = callback, log_points(cfg)
+        self._trace_options = trace_options
+        self._steps = cfg.num_envs * cfg.num_steps
+        self._progress = Progress(
+            cfg.num_iterations * self._steps, checks.flag("progress", progress)
         )
-        self._steps, self._log_points = cfg.num_envs * cfg.num_steps, log_points(cfg)
-        self._history: list[Metrics] = []
+        self._history: list[History] = []
         self._slice, self._compiled = 1, False
         self.iteration, self.stopped = 0, False
 
     def __enter__(self) -> Self:
-        self.placed = place(self._env, self._cfg)
-        self._progress = Progress(self._cfg.num_iterations * self._steps, self._shown)
+        self.placed = place(None if self._trace_options else self._env, self._cfgs)
         return self
 
     def __exit__(self, *_: object) -> None:
         self._progress.close()
         self.placed.close()
 
-    def shapes(self) -> Paused:
-        """Of one seed."""
-        return start_run.eval_shape(self._env, self._cfg, jax.eval_shape(jax.random.key, 0), None)
-
-    def start(self, warm: list[TrainState | None]) -> None:
-        self.placed.start([jax.random.key(np.uint32(seed)) for seed in self._seeds], warm)
-
-    def restore(self, paused: Paused, history: Metrics) -> None:
-        self.iteration = int(paused.run.state.iteration[0])
-        self._history = [history] if history else []
-        self.placed.restore(paused)
+    @property
+    def steps(self) -> int:
+        return self.iteration * self._steps
 
     @property
     def finished(self) -> bool:
         return self.stopped or self.iteration >= self._cfg.num_iterations
 
-    def advance(self, limit: int) -> tuple[np.ndarray, Metrics]:
-        """One slice, to iteration `limit` at most. Returns the log points in it, and their logs."""
+    def shapes(self) -> tuple[Paused, Metrics]:
+        """Of one lane, and of its metrics at a log point."""
+        key = jax.eval_shape(jax.random.key, 0)
+        paused = start_run.eval_shape(self._env, self._cfg, key, None)
+        return paused, report.eval_shape(self._env, self._cfg, *paused)[1]
+
+    def start(self, warm: Sequence[TrainState | None] = ()) -> None:
+        self._progress.compiling()
+        keys = [jax.random.key(np.uint32(seed)) for seed in self._seeds]
+        self.placed.start(keys, list(warm) or [None] * len(keys))
+
+    def restore(self, paused: Paused, history: History) -> None:
+        self.iteration = int(paused.run.state.iteration[0])
+        self._history = [history] if len(history.steps) else []
+        self.placed.restore(paused)
+
+    def compile(self) -> None:
         if not self._compiled:
+            self._progress.compiling()
             self.placed.compile()
             self._compiled = True
-            self._progress.begin(self.iteration * self._steps)
+            self._progress.begin(self.steps)
+
+    def advance(self, limit: int, *, pause_at_log: bool) -> History | None:
+        """One slice, to iteration `limit` at most. Returns its log points, if it reached any."""
+        self.compile()
         start = self.iteration
         ahead = self._log_points[self._log_points.searchsorted(start, "right") :]
-        ahead = ahead[: 1 if self._callback else MAX_LOGS_A_CALL]
+        ahead = ahead[: 1 if pause_at_log else MAX_LOGS_A_CALL]
         stop = min(start + self._slice, limit, int(ahead[-1]))
 
         began = time.perf_counter()
-        logs = self.placed.advance(start, stop)
+        metrics = self.placed.advance(start, stop)
         fitting = (stop - start) * _SECONDS_A_SLICE / (time.perf_counter() - began)
         # It grows by steps, since a warm-up is much quicker than what follows.
         self._slice, self.iteration = int(np.clip(fitting, 1, 16 * self._slice)), stop
 
-        if len(reached := ahead[ahead <= stop]):
+        logs = History(ahead[ahead <= stop] * self._steps, metrics)
+        if len(logs.steps):
             self._history.append(logs)
-        self._progress.show(stop * self._steps, self.latest().get("episode_return"))
-        return reached, logs
+        self._progress.show(self.steps, self.latest().get("episode_return"))
+        return logs if len(logs.steps) else None
 
     def call_back(self) -> None:
-        """Call it after a slice that reached a log point."""
+        """Call it after a slice that paused at a log point."""
         if self._callback is not None:
-            self.stopped = bool(self._callback(self.placed.copy().run, self.latest()))
+            run_state = self.placed.copy(lambda paused: paused.run)
+            self.stopped = bool(self._callback(run_state, self.latest()))
 
     def latest(self) -> Metrics:
-        return {name: x[:, -1] for logs in self._history[-1:] for name, x in logs.items()}
+        return {name: x[:, -1] for logs in self._history[-1:] for name, x in logs.metrics.items()}
 
-    def history(self) -> Metrics:
-        return join_logs(self._history) if self._history else {}
-
-    def result(self) -> TrainResult:
-        return TrainResult(self.placed.finish().run.state, jax.device_put(self.history()))
+    def history(self) -> History:
+        if self._history:
+            return join_logs(self._history)
+        nothing = np.zeros((len(self._seeds), 0), np.float32)
+        return History(np.zeros(0, np.int64), dict.fromkeys(self.shapes()[1], nothing))

@@ -1,6 +1,11 @@
-"""Where the runs of several seeds go: a thread a core on a CPU, one vmapped program elsewhere."""
+"""Where several runs go: a thread a core on a CPU, and one vmapped program elsewhere.
+
+Each run, or lane, has a config, and these differ only in leaves. `env` is None where their
+`env_options` differ, and is then built inside the program.
+"""
 
 import os
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,6 +17,7 @@ import numpy as np
 from purerl.core.agent import Metrics, TrainState
 from purerl.core.config import Config
 from purerl.envs.checked import CheckedEnv
+from purerl.envs.registry import checked_env
 from purerl.ops.lanes import same_in_every_lane
 from purerl.ops.tally import Tally
 from purerl.training.loop import (
@@ -44,13 +50,13 @@ class Paused(NamedTuple):
 class OnThreads:
     """One compiled run, called from several threads. `vmap` would keep small work on one core."""
 
-    def __init__(self, env: CheckedEnv, cfg: Config) -> None:
-        self._env, self._cfg = env, cfg
+    def __init__(self, env: CheckedEnv | None, cfgs: list[Config]) -> None:
+        self._env, self._cfgs = env, cfgs
         self._pool = ThreadPoolExecutor(usable_cores())
 
     def start(self, keys: list[jax.Array], warm: list[TrainState | None]) -> None:
-        pairs = zip(keys, warm, strict=True)
-        self._runs = [start_run(self._env, self._cfg, key, state) for key, state in pairs]
+        lanes = zip(self._cfgs, keys, warm, strict=True)
+        self._runs = [start_run(self._env, *lane) for lane in lanes]
 
     def restore(self, paused: Paused) -> None:
         self._runs = unstack(paused)
@@ -58,18 +64,19 @@ class OnThreads:
     def compile(self) -> None:
         """Here, or each thread would set about it."""
         program = _advance_on_one_core if len(self._runs) >= usable_cores() else _advance_one
-        compiled = program.lower(self._env, self._cfg, self._runs[0], np.int32(0)).compile()
-        self._advance = partial(compiled, self._cfg)
+        lowered = program.lower(self._env, self._cfgs[0], self._runs[0], np.int32(0))
+        self._advance = lowered.compile()
 
     def advance(self, start: int, stop: int) -> Metrics:
-        """From one iteration to another. The metrics are `[seed, log point]`."""
+        """From one iteration to another. The metrics are `[lane, log point]`."""
         x64 = jax.enable_x64.value  # As a context, it holds in this thread alone.
 
         def take_turn(index: int, stop: np.int32, earlier: list[Future[Metrics]]) -> Metrics:
             for turn in earlier:
                 turn.result()
             with jax.enable_x64(x64):
-                self._runs[index], logs, count = self._advance(self._runs[index], stop)
+                cfg, paused = self._cfgs[index], self._runs[index]
+                self._runs[index], logs, count = self._advance(cfg, paused, stop)
             return _first(count, logs)
 
         count = _TURNS if len(self._runs) > usable_cores() else 1
@@ -80,12 +87,12 @@ class OnThreads:
         by_seed = [join_logs([turn.result() for turn in own]) for own in turns]
         return jax.tree.map(lambda *logs: np.stack(logs), *by_seed)
 
-    def copy(self) -> Paused:
-        """With a seed axis. Advancing overwrites the runs themselves."""
-        return stack(self._runs)
+    def copy(self, select: Callable[[Paused], Any]) -> Any:
+        """A part of the runs, with a lane axis. Advancing overwrites the runs themselves."""
+        return stack([select(paused) for paused in self._runs])
 
     def finish(self) -> Paused:
-        """As `copy`, but for runs that will not advance again."""
+        """All of the runs, which will not advance again."""
         return stack(self._runs, consume=True)
 
     def close(self) -> None:
@@ -95,8 +102,10 @@ class OnThreads:
 class Vmapped:
     """All seeds in one program, which is what fills an accelerator."""
 
-    def __init__(self, env: CheckedEnv, cfg: Config) -> None:
-        self._env, self._cfg = env, cfg
+    def __init__(self, env: CheckedEnv | None, cfgs: list[Config]) -> None:
+        self._env, self._cfg = env, cfgs[0]
+        if any(cfg is not cfgs[0] for cfg in cfgs):
+            self._cfg = jax.tree.map(lambda *leaves: np.stack(leaves), *cfgs)
 
     def start(self, keys: list[jax.Array], warm: list[TrainState | None]) -> None:
         self._runs = _start_all(self._env, self._cfg, stack(keys), stack(warm))
@@ -112,8 +121,8 @@ class Vmapped:
         self._runs, logs, count = self._advance(self._runs, np.int32(stop))
         return _first(np.asarray(count)[0], logs)
 
-    def copy(self) -> Paused:
-        return jax.device_put(self._runs, may_alias=False)
+    def copy(self, select: Callable[[Paused], Any]) -> Any:
+        return jax.device_put(select(self._runs), may_alias=False)
 
     def finish(self) -> Paused:
         return self._runs
@@ -122,8 +131,13 @@ class Vmapped:
         pass
 
 
-def place(env: CheckedEnv, cfg: Config) -> OnThreads | Vmapped:
-    return (OnThreads if jax.default_backend() == "cpu" else Vmapped)(env, cfg)
+def place(env: CheckedEnv | None, cfgs: list[Config]) -> OnThreads | Vmapped:
+    return (OnThreads if jax.default_backend() == "cpu" else Vmapped)(env, cfgs)
+
+
+def lanes_to_fill() -> int | None:
+    """How many runs keep this machine busy. None is as many as there are."""
+    return usable_cores() if jax.default_backend() == "cpu" else None
 
 
 def usable_cores() -> int:
@@ -131,18 +145,22 @@ def usable_cores() -> int:
 
 
 @partial(jax.jit, static_argnums=0)
-def start_run(env: CheckedEnv, cfg: Config, key: jax.Array, warm: TrainState | None) -> Paused:
+def start_run(
+    env: CheckedEnv | None, cfg: Config, key: jax.Array, warm: TrainState | None
+) -> Paused:
+    env = env or checked_env(cfg.env, cfg.env_options)
     run = init_run(env, cfg, key, warm)
     return Paused(run, empty_tally(env, cfg, run))
 
 
 def _advance(
-    env: CheckedEnv, cfg: Config, paused: Paused, stop: jax.Array
+    shared_env: CheckedEnv | None, cfg: Config, paused: Paused, stop: jax.Array
 ) -> tuple[Paused, Metrics, jax.Array]:
     """`stop` is traced, so that where a run pauses changes neither its program nor its numbers.
 
     It also returns the logs of the points that it reached, and how many those are.
     """
+    env = shared_env or checked_env(cfg.env, cfg.env_options)
     run, tally = paused
     clock = same_in_every_lane(run.state.iteration)
     run = run.replace(state=run.state.replace(iteration=clock))
@@ -172,13 +190,17 @@ _advance_on_one_core = jax.jit(
 
 
 @partial(jax.jit, static_argnums=0)
-def _start_all(env: CheckedEnv, cfg: Config, keys: jax.Array, warm: TrainState | None) -> Paused:
-    return jax.vmap(partial(start_run, env, cfg))(keys, warm)
+def _start_all(env: CheckedEnv | None, cfg: Config, keys: jax.Array, warm: Any) -> Paused:
+    return jax.vmap(partial(start_run, env), (_lane_axis(cfg), 0, 0))(cfg, keys, warm)
 
 
 @partial(jax.jit, static_argnums=0, donate_argnums=2)
-def _advance_all(env: CheckedEnv, cfg: Config, runs: Paused, stop: jax.Array) -> Any:
-    return jax.vmap(lambda paused: _advance(env, cfg, paused, stop))(runs)
+def _advance_all(env: CheckedEnv | None, cfg: Config, runs: Paused, stop: jax.Array) -> Any:
+    return jax.vmap(partial(_advance, env), (_lane_axis(cfg), 0, None))(cfg, runs, stop)
+
+
+def _lane_axis(cfg: Config) -> int | None:
+    return 0 if np.ndim(cfg.gamma) else None
 
 
 def _first(count: Any, logs: Metrics) -> Metrics:

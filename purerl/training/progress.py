@@ -12,19 +12,31 @@ _LINE = "{n_fmt}/{total_fmt} steps, {rate_noinv_fmt}, {remaining} left{postfix}"
 
 
 class Progress:
-    """Steps are those of one seed. It says "compiling" until `begin`."""
+    """Steps are those of one seed. Call `compiling`, then `begin`, then `show`."""
 
     def __init__(self, total: int, shown: bool) -> None:
         self._total, self._shown = total, shown
-        in_notebook = "ipykernel" in sys.modules
         self._bar: Any = None
-        if shown and (in_notebook or sys.stderr.isatty()):
+        self._is_compiling = False
+
+    def compiling(self) -> None:
+        if self._is_compiling or not self._shown:
+            return
+        self._is_compiling, in_notebook = True, "ipykernel" in sys.modules
+        if self._bar is not None:
+            self._bar.bar_format = "compiling"
+            self._bar.refresh()
+        elif in_notebook or sys.stderr.isatty():
             file = sys.stdout if in_notebook else sys.stderr  # Notebooks paint stderr red.
-            self._bar = tqdm(total=total, file=file, bar_format="compiling", dynamic_ncols=True)
-        elif shown:
+            self._bar = tqdm(
+                total=self._total, file=file, bar_format="compiling", dynamic_ncols=True
+            )
+        else:
             print("compiling", file=sys.stderr, flush=True)
 
     def begin(self, steps: int) -> None:
+        """The speed is measured from here."""
+        self._is_compiling = False
         self._first_steps = self._printed_steps = steps
         self._began = self._printed_at = time.perf_counter()
 

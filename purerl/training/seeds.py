@@ -29,14 +29,12 @@ def train_seeds(
     `callback(run_state, metrics)`, which runs on the host at each log point; if it returns True,
     training stops there. `progress` shows how far it has come.
     """
-    listed = seed_list(cfg, seeds)
-    with PacedSeeds(cfg, listed, callback, progress) as paced:
-        paced.start([None] * len(listed))
+    with PacedSeeds([cfg], seed_list(cfg, seeds), callback, progress) as paced:
+        paced.start()
         while not paced.finished:
-            log_points, _ = paced.advance(cfg.num_iterations)
-            if len(log_points):
+            if paced.advance(cfg.num_iterations, pause_at_log=callback is not None):
                 paced.call_back()
-        return paced.result()
+        return TrainResult(paced.placed.finish().run.state, jax.device_put(paced.history().metrics))
 
 
 def seed_list(cfg: Config, seeds: Any) -> list[int]:

@@ -1,12 +1,10 @@
 """Giving several runs a seed axis, on the host, where it compiles nothing."""
 
-from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
 
-from purerl.core.agent import Metrics
 from purerl.ops.keys import is_key
 
 # On a CPU, JAX adopts an array at such an address, and copies any other.
@@ -34,18 +32,23 @@ def stack(trees: list[Any], *, consume: bool = False) -> Any:
 
 def unstack(tree: Any) -> list[Any]:
     """Each entry of the first axis, as new arrays on the device."""
-
-    def take(index: int, leaf: Any) -> jax.Array:
-        if is_key(leaf):
-            data = take(index, jax.random.key_data(leaf))
-            return jax.random.wrap_key_data(data, impl=jax.random.key_impl(leaf))
-        return jax.device_put(np.array(np.asarray(leaf)[index]))
-
     count = len(jax.tree.leaves(tree)[0])
-    return [jax.tree.map(partial(take, index), tree) for index in range(count)]
+    return [jax.device_put(take_lanes(tree, index)) for index in range(count)]
 
 
-def join_logs(parts: list[Metrics]) -> Metrics:
+def take_lanes(tree: Any, lanes: int | slice) -> Any:
+    """`x[lanes]` of every leaf, as NumPy arrays but for the keys."""
+
+    def take(leaf: Any) -> Any:
+        if is_key(leaf):
+            data = take(jax.random.key_data(leaf))
+            return jax.random.wrap_key_data(data, impl=jax.random.key_impl(leaf))
+        return np.array(np.asarray(leaf)[lanes])
+
+    return jax.tree.map(take, tree)
+
+
+def join_logs(parts: list[Any]) -> Any:
     """Successive log points, which are the last axis."""
     return jax.tree.map(lambda *logs: np.concatenate(logs, axis=-1), *parts)
 

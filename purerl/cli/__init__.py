@@ -1,0 +1,1 @@
+"""The `purerl` command."""

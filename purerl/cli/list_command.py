@@ -1,0 +1,19 @@
+"""`purerl list`."""
+
+import textwrap
+
+from purerl.cli.main import Parser
+from purerl.envs.registry import env_ids
+from purerl.experiment.algorithms import ALGORITHMS
+from purerl.experiment.config_files import preset, preset_names
+
+
+def main(parser: Parser, arguments: list[str]) -> None:
+    parser.parse(arguments)
+    print("Presets:")
+    for name in preset_names():
+        cfg = preset(name)
+        print(f"  {name:<16}{cfg.env}, {cfg.total_timesteps:,} steps")
+    print(f"\nAlgorithms:\n  {', '.join(ALGORITHMS)}\n\nEnvironments:")
+    lines = textwrap.fill(", ".join(env_ids()), 98, break_on_hyphens=False)
+    print(textwrap.indent(lines, "  "))

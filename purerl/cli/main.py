@@ -1,0 +1,71 @@
+"""Choosing the command, and reporting errors. Each command is imported only when it is run."""
+
+import argparse
+import difflib
+import importlib
+import sys
+import warnings
+from collections.abc import Iterable, Sequence
+from typing import NoReturn
+
+# Each has a module `<name>_command` here, with `main(parser, arguments)`.
+_COMMANDS = {
+    "train": "Train a preset, an algorithm or a config file, with logs and checkpoints.",
+    "eval": "Play episodes with a saved policy.",
+    "plot": "Draw the learning curves of runs.",
+    "sweep": "Train and rank every point of a grid.",
+    "list": "Show the presets, the algorithms and the environments.",
+}
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        """One line, where argparse would print every flag."""
+        raise ValueError(f"{message}; see `{self.prog} --help`.")
+
+    def parse(self, arguments: Sequence[str]) -> argparse.Namespace:
+        if not {"-h", "--help"} & set(arguments):
+            for flag in (x.partition("=")[0] for x in arguments if x.startswith("--")):
+                if flag not in (*self._option_string_actions, "--"):
+                    raise _unknown("flag", flag, self._option_string_actions, self.prog)
+        return self.parse_intermixed_args(arguments)
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
+            _run(list(sys.argv[1:] if argv is None else argv))
+    except (ValueError, TypeError, OSError) as error:
+        _say(" ".join([str(error), *getattr(error, "__notes__", ())]))
+        sys.exit(1)
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+def _run(arguments: list[str]) -> None:
+    name, *rest = arguments or ["--help"]
+    if name in ("-h", "--help"):
+        commands = "\n".join(f"  {name:<7}{purpose}" for name, purpose in _COMMANDS.items())
+        print(
+            f"usage: purerl COMMAND ...\n\n{commands}\n\n`purerl COMMAND --help` shows its flags."
+        )
+    elif name == "--version":
+        from importlib import metadata
+
+        print(metadata.version("purerl"))
+    elif name in _COMMANDS:
+        parser = Parser(prog=f"purerl {name}", description=_COMMANDS[name], allow_abbrev=False)
+        importlib.import_module(f"purerl.cli.{name}_command").main(parser, rest)
+    else:
+        raise _unknown("command", name, _COMMANDS, "purerl")
+
+
+def _unknown(kind: str, name: str, choices: Iterable[str], program: str) -> ValueError:
+    nearest = difflib.get_close_matches(name.lower(), list(choices), n=1)
+    advice = f"Did you mean {nearest[0]}?" if nearest else f"See `{program} --help`."
+    return ValueError(f"There is no {kind} {name}. {advice}")
+
+
+def _say(message: str) -> None:
+    print(f"purerl: {message}", file=sys.stderr)

@@ -1,0 +1,27 @@
+"""`purerl plot`."""
+
+from matplotlib import pyplot
+
+from purerl.cli.main import Parser
+from purerl.core import checks
+from purerl.experiment import disk
+from purerl.experiment.paths import as_path
+from purerl.experiment.plots import plot
+
+
+def main(parser: Parser, arguments: list[str]) -> None:
+    add = parser.add_argument
+    add("directories", nargs="+", metavar="DIR", help="run folders, or folders of them")
+    add("--metric", default="episode_return", help="a column of metrics.csv [episode_return]")
+    add("--out", default="curves.png", metavar="FILE", help="a .png, .pdf or .svg [curves.png]")
+    parsed = parser.parse(arguments)
+
+    path = as_path("--out", parsed.out)
+    pyplot.switch_backend("agg")
+    figure = plot(parsed.directories, metric=parsed.metric)
+    kind, kinds = path.suffix[1:].lower(), figure.canvas.get_supported_filetypes()
+    if kind not in kinds or path.is_dir():
+        raise ValueError(f"--out is {path}; name a picture. {checks.suggest(kind, kinds)}")
+    with disk.atomically(path) as partial:
+        figure.savefig(partial, format=kind, dpi=150)
+    print(f"Saved {path}")

@@ -1,0 +1,35 @@
+"""`purerl sweep`."""
+
+from pathlib import Path
+
+from purerl.cli.main import Parser
+from purerl.experiment.config_files import config_from, naming, settings_in
+from purerl.experiment.paths import as_path
+from purerl.experiment.sweeps import sweep
+from purerl.experiment.yaml_text import read_yaml
+
+_SWEEP_KEYS = ("grid", "seeds", "metric", "direction")
+
+
+def main(parser: Parser, arguments: list[str]) -> None:
+    add = parser.add_argument
+    add("file", metavar="FILE", help="a config with `grid`, and any of seeds, metric, direction")
+    add("--seeds", type=int, metavar="N", help="how many seeds, in place of the file's")
+    add("--out", metavar="DIR", help="its finished points are kept [runs/ and the file's name]")
+    parsed = parser.parse(arguments)
+
+    path = as_path("FILE", parsed.file)
+    content = read_yaml(path)
+    with naming(path):
+        settings = settings_in(content)
+        options = {key: settings.pop(key) for key in _SWEEP_KEYS if key in settings}
+        if not isinstance(grid := options.get("grid"), dict):
+            raise ValueError("it has no grid; add one, such as `grid: {gamma: [0.9, 0.99]}`.")
+        if isinstance(grid.get("env"), list) and grid["env"]:
+            settings.setdefault("env", grid["env"][0])
+        cfg = config_from(settings)
+    if parsed.seeds is not None:
+        options["seeds"] = parsed.seeds
+    folder = Path("runs", path.stem) if parsed.out is None else as_path("--out", parsed.out)
+    sweep(cfg, directory=folder, **options)
+    print(f"\nSaved in {folder}")

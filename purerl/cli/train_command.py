@@ -1,0 +1,109 @@
+"""`purerl train`."""
+
+import argparse
+import itertools
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from purerl.cli.field_flags import add_field_flags, given_fields
+from purerl.cli.main import Parser
+from purerl.core import checks
+from purerl.core.agent import TrainState
+from purerl.core.config import Config
+from purerl.experiment import folders
+from purerl.experiment.algorithms import ALGORITHMS
+from purerl.experiment.config_files import config_from, naming, preset_names, settings_in
+from purerl.experiment.loading import SavedPolicies
+from purerl.experiment.paths import as_path, nearest_path
+from purerl.experiment.runs import run
+from purerl.experiment.yaml_text import read_yaml
+from purerl.training.seeds import seed_list
+from purerl.training.stacking import stack
+
+
+def main(parser: Parser, arguments: list[str]) -> None:
+    parser.usage = "%(prog)s PRESET|ALGORITHM|FILE [--env ID] [--FIELD VALUE] [options]"
+    add = parser.add_argument
+    add("source", metavar="PRESET|ALGORITHM|FILE", help="a run folder stands for its config")
+    add("--seed", type=float, metavar="S", help="the first seed [0]")
+    add("--seeds", type=float, metavar="N", help="how many seeds [1]")
+    add("--out", metavar="DIR", help="the run folder [a new one in runs/]")
+    add("--checkpoint-every", type=float, metavar="STEPS", help="[a tenth of the run]")
+    add("--resume", action="store_true", help="continue the run in the folder, if there is one")
+    add("--checkpoint", metavar="DIR", help="a run or a checkpoint to warm-start from")
+    parsed = parser.parse(add_field_flags(parser, arguments))
+
+    cfg, name = _config(parsed.source, given_fields(parsed))
+    folder = _folder(parsed, name)
+    seeds = _seeds(cfg, parsed, folder)
+    state = None if parsed.checkpoint is None else _warm_start(cfg, parsed.checkpoint, seeds)
+    every = parsed.checkpoint_every
+    try:
+        result = run(cfg, folder, seeds, state=state, checkpoint_every=every, resume=parsed.resume)
+    except (KeyboardInterrupt, SystemExit):
+        if (folder / folders.RUN).exists():
+            print(f"Stopped. To go on: purerl train {folder} --resume", file=sys.stderr)
+        raise
+
+    metric = "eval_return" if cfg.eval_episodes else "episode_return"
+    for seed, curve in zip(seeds, np.asarray(result.metrics[metric]), strict=True):
+        print(f"seed {seed}: {metric} {curve[-1]:.5g}")
+    print(f"Saved in {folder}")
+
+
+def _config(source: str, fields: dict[str, Any]) -> tuple[Config, str]:
+    """The config, and a name for its folder."""
+    name, path = source.lower().replace("_", "-"), as_path("The config", source)
+    if name in preset_names():
+        return config_from({"preset": name} | fields), name
+    if name in ALGORITHMS:
+        if "env" not in fields:
+            raise ValueError(f"{name} needs an environment; add, say, --env gymnax/CartPole-v1.")
+        cfg = config_from({"algorithm": name} | fields)
+        return cfg, f"{name}-{str(cfg.env).rpartition('/')[2].lower()}"
+    if not path.exists():
+        names = [*ALGORITHMS, *preset_names()]
+        is_path = path.suffix or len(path.parts) > 1
+        nearest = nearest_path(path) if is_path or path.with_suffix(".yaml").exists() else None
+        advice = f"Did you mean {nearest}?" if nearest else checks.suggest(source, names)
+        raise ValueError(f"There is no preset, algorithm or file {source!r}. {advice}")
+    file = path / folders.CONFIG if path.is_dir() else path
+    content = read_yaml(file)
+    with naming(file):
+        settings = settings_in(content)
+        # A flag for a whole field replaces the file's entries within it.
+        kept = {key: x for key, x in settings.items() if key.partition(".")[0] not in fields}
+        return config_from(kept | fields), path.resolve().name if path.is_dir() else path.stem
+
+
+def _folder(parsed: argparse.Namespace, name: str) -> Path:
+    """By default the first free name, or with --resume the last one taken."""
+    if parsed.out is not None:
+        return as_path("--out", parsed.out)
+    if parsed.resume and (Path(parsed.source).expanduser() / folders.RUN).exists():
+        return Path(parsed.source).expanduser()
+
+    def numbered(number: int) -> Path:
+        return Path("runs", name if number == 1 else f"{name}-{number}")
+
+    free = next(n for n in itertools.count(1) if not folders.is_occupied(numbered(n)))
+    return numbered(max(free - 1, 1) if parsed.resume else free)
+
+
+def _seeds(cfg: Config, parsed: argparse.Namespace, folder: Path) -> list[int]:
+    is_resumed = parsed.resume and (folder / folders.RUN).exists()
+    earlier = folders.read_manifest(folder)["seeds"] if is_resumed else [0]
+    if parsed.seed is None and parsed.seeds is None:
+        return earlier
+    first = earlier[0] if parsed.seed is None else checks.whole(0)("--seed", parsed.seed)
+    count = len(earlier) if parsed.seeds is None else checks.count("--seeds", parsed.seeds)
+    return seed_list(cfg, range(first, first + count))
+
+
+def _warm_start(cfg: Config, directory: str, seeds: list[int]) -> TrainState:
+    """Each seed starts from its namesake, or else from the checkpoint's first."""
+    saved = SavedPolicies(as_path("--checkpoint", directory))
+    return stack([saved.state(cfg, x if x in saved.seeds else saved.seeds[0]) for x in seeds])

@@ -1,0 +1,1 @@
+"""The side effects: config files, run folders, checkpoints, logs, sweeps and plots."""

@@ -1,0 +1,118 @@
+"""Checkpoints: folders named by their steps, each with the items `policy` and `resume`."""
+
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+
+from purerl.core.agent import Metrics
+from purerl.core.config import Config
+from purerl.experiment import disk
+from purerl.experiment.items import DamagedError, read_item, write_item
+from purerl.experiment.plain_specs import spec_as_plain
+from purerl.experiment.plain_values import config_as_plain
+from purerl.experiment.snapshots import Best, Snapshot, policy_of
+from purerl.training.pacing import History
+from purerl.training.placement import Paused
+
+T = TypeVar("T")
+
+LATEST, BEST = "checkpoints", "best"
+_KEPT = 2
+_SAME_CODE = "resume with the environment and networks that made it, or use it as a warm start"
+
+
+class Checkpoints:
+    """Those of one run folder, whose lock the caller holds."""
+
+    def __init__(self, folder: Path, cfg: Config, seeds: list[int]) -> None:
+        self._latest, self._best = folder / LATEST, folder / BEST
+        self._cfg, self._seeds = cfg, seeds
+        self._saved_best: Best | None = None
+
+    def save(self, snapshot: Snapshot) -> None:
+        """Older checkpoints go only when this one is whole."""
+        paused, best, history = snapshot
+        iteration = int(np.asarray(paused.run.state.iteration)[0])
+        steps = iteration * self._cfg.num_envs * self._cfg.num_steps
+        header = {
+            "timesteps": steps,
+            "seeds": self._seeds,
+            "spec": spec_as_plain(paused.run.state.spec),
+            "config": config_as_plain(self._cfg),
+        }
+        if best is not self._saved_best:
+            with disk.atomically(self._best / str(steps)) as partial:
+                write_item(partial / "policy", header, best.policy)
+            self._saved_best = best
+            _prune(self._best, keep=[self._best / str(steps)])
+        with disk.atomically(self._latest / str(steps)) as partial:
+            write_item(partial / "policy", header, policy_of(paused))
+            write_item(partial / "resume", {"logs": len(history.steps)}, _without_policy(snapshot))
+        _prune(self._latest, keep=newest_first(self._latest)[:_KEPT])
+
+    def restore(self, paused: Paused, metrics: Metrics) -> Snapshot | None:
+        """The newest sound one, given the shapes of one seed. Damaged ones are set aside."""
+        if not (found := newest_first(self._latest)):
+            return None
+        path, (policy, resume) = first_sound(
+            found, lambda path: (read_item(path / "policy"), read_item(path / "resume"))
+        )
+        logs = resume.header["logs"]
+        metrics = jax.tree.map(lambda x: jax.ShapeDtypeStruct((logs,), x.dtype), metrics)
+        best = Best(jax.ShapeDtypeStruct((), np.float32), policy_of(paused))
+        paused, best, metrics = with_seed_axis((paused, best, metrics), len(self._seeds))
+        template = Snapshot(paused, best, History(np.zeros(logs, np.int64), metrics))
+
+        rest = resume.fill(_without_policy(template), _SAME_CODE)
+        whole = _with_state(rest, **policy.fill(policy_of(paused), _SAME_CODE))
+        for damaged in found[: found.index(path)]:
+            with disk.atomically(damaged.with_suffix(".damaged")) as aside:
+                damaged.rename(aside)
+        return whole
+
+
+def newest_first(folder: Path) -> list[Path]:
+    found = [path for path in folder.glob("*") if path.name.isdecimal() and path.is_dir()]
+    return sorted(found, key=lambda path: -int(path.name))
+
+
+def first_sound(paths: list[Path], read: Callable[[Path], T]) -> tuple[Path, T]:
+    """The first that can be read, with a warning for each one before it."""
+    faults: list[str] = []
+    for path in paths:
+        try:
+            content = read(path)
+        except DamagedError as error:
+            faults.append(str(error))
+        else:
+            for fault in faults:
+                warnings.warn(f"{fault}, so the checkpoint {path} is used.", stacklevel=4)
+            return path, content
+    raise ValueError(
+        f"{' and '.join(faults)}, and there is no earlier checkpoint; "
+        "restore it from a copy, or start again in another folder."
+    )
+
+
+def with_seed_axis(shapes: T, seeds: int) -> T:
+    return jax.tree.map(lambda x: jax.ShapeDtypeStruct((seeds, *x.shape), x.dtype), shapes)
+
+
+def _without_policy(snapshot: Snapshot) -> Snapshot:
+    return _with_state(snapshot, params={}, normalizers={}, iteration=None)
+
+
+def _with_state(snapshot: Snapshot, **fields: Any) -> Snapshot:
+    run, tally = snapshot.paused
+    return snapshot._replace(paused=Paused(run.replace(state=run.state.replace(**fields)), tally))
+
+
+def _prune(folder: Path, keep: list[Path]) -> None:
+    with disk.writing(folder):
+        disk.remove_partials(folder)
+        for path in set(newest_first(folder)) - set(keep):
+            disk.remove(path)

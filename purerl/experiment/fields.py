@@ -1,0 +1,110 @@
+"""Setting a config's fields from what people write in files, in flags and in grids."""
+
+import contextlib
+import dataclasses
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from purerl.core import checks
+from purerl.core.config import Config
+from purerl.envs.registry import checked_env
+from purerl.experiment.algorithms import ALGORITHMS
+from purerl.experiment.plain_values import SCHEDULES, as_plain, with_arrays
+from purerl.training.agents import fresh_state
+
+_FLAGS = dict.fromkeys(["true", "yes", "on"], True) | dict.fromkeys(["false", "no", "off"], False)
+
+
+def make_config(algorithm: type[Config], written: Mapping[str, Any]) -> Config:
+    """A name with dots, such as "env_options.gravity", sets an entry within a field."""
+    whole = {name: value for name, value in written.items() if "." not in name}
+    for name in whole:
+        _check_field(algorithm, name)
+    if "env" not in whole:
+        raise ValueError("env is missing; name an environment, such as gymnax/CartPole-v1.")
+    cfg = algorithm(**_as_meant(algorithm, whole))
+    nested = {name: value for name, value in written.items() if name not in whole}
+    return changed(cfg, nested) if nested else cfg
+
+
+def changed(cfg: Config, changes: Mapping[str, Any]) -> Config:
+    """`cfg.replace`, for names and values as `make_config` takes them."""
+    fields: dict[str, Any] = {}
+    for name in sorted(changes, key=lambda name: name.count(".")):
+        field, *path = name.split(".")
+        _check_field(type(cfg), field)
+        value = fields.get(field, getattr(cfg, field))
+        if path and field in ("learning_rate", "optimizer") and not isinstance(value, Mapping):
+            value = dict.fromkeys(_roles(cfg), value)
+        fields[field] = _with_entry(value, [field], path, changes[name])
+    return cfg.replace(**_as_meant(type(cfg), fields))
+
+
+def _check_field(algorithm: type[Config], name: str) -> None:
+    if name not in (names := [field.name for field in dataclasses.fields(algorithm)]):
+        owners = [owner for owner, cls in ALGORITHMS.items() if name in cls.__dataclass_fields__]
+        advice = f"It belongs to {', '.join(owners)}." if owners else checks.suggest(name, names)
+        raise ValueError(f"{algorithm.__name__} has no field {name!r}. {advice}")
+
+
+def _roles(cfg: Config) -> list[str]:
+    spec = checked_env(cfg.env, cfg.env_options).spec
+    return list(fresh_state.eval_shape(spec, cfg).opt_state)
+
+
+def _with_entry(tree: Any, where: list[str], path: list[str], value: Any) -> Any:
+    if not path:
+        return value
+    if where[0] == "schedules" and len(where) == 2:
+        tree = {"kind": tree} if isinstance(tree, str) else as_plain(tree or {"kind": "linear"})
+    if not isinstance(tree, Mapping):
+        name = ".".join(where)
+        raise ValueError(f"{name} has no entry {path[0]!r}, as it is not a dict; set {name} whole.")
+    entry = _with_entry(tree.get(path[0], {}), [*where, path[0]], path[1:], value)
+    return {**tree, path[0]: entry}
+
+
+def _as_meant(algorithm: type[Config], written: Mapping[str, Any]) -> dict[str, Any]:
+    defaults = {field.name: field.default for field in dataclasses.fields(algorithm)}
+    fields = {name: _value(value, defaults[name]) for name, value in written.items()}
+    for name in fields.keys() & {"env_options", "networks", "schedules"}:
+        fields[name] = {} if fields[name] is None else with_arrays(fields[name])
+    if isinstance(schedules := fields.get("schedules"), Mapping):
+        fields["schedules"] = {name: _schedule(name, schedules[name]) for name in schedules}
+    return fields
+
+
+def _value(value: Any, default: Any) -> Any:
+    """Reads Python's spellings and YAML 1.1's. What it cannot read, the field's check names."""
+    if isinstance(default, tuple) and type(value) is int:
+        return (value,)
+    if not isinstance(value, str):
+        return value
+    text = value.strip()
+    if text.lower() == "none":
+        return None
+    if isinstance(default, bool):
+        return _FLAGS.get(text.lower(), value)
+    if isinstance(default, tuple) and re.fullmatch(r"[(\[]?[\d, ]*[)\]]?", text):
+        return tuple(map(int, re.findall(r"\d+", text)))
+    if default is None or isinstance(default, int | float):
+        with contextlib.suppress(ValueError):
+            return float(text)
+    return text.lower() if isinstance(default, str) else text
+
+
+def _schedule(field: str, written: Any) -> Any:
+    if isinstance(written, str):
+        written = {"kind": written}
+    if not isinstance(written, Mapping):
+        return written
+    name, arguments = f"schedules.{field}", dict(written)
+    kind = arguments.pop("kind", None)
+    if (schedule := SCHEDULES.get(str(kind).lower())) is None:
+        raise ValueError(f"{name}.kind is {kind!r}. {checks.suggest(kind, SCHEDULES)}")
+    known = [argument.name for argument in dataclasses.fields(schedule)]
+    for key in arguments:
+        if key not in known:
+            raise ValueError(f"{name} has no entry {key!r}. {checks.suggest(key, known)}")
+    return schedule(**arguments)

@@ -1,0 +1,113 @@
+"""Claiming the folder of a run or a sweep, and the manifest that says what it holds."""
+
+import contextlib
+import dataclasses
+import json
+import platform
+from collections.abc import Iterator
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import filelock
+import jax
+
+from purerl.core.config import Config
+from purerl.experiment import disk
+from purerl.experiment.config_files import config_as_yaml
+from purerl.experiment.formats import FORMAT, check_format
+from purerl.experiment.plain_values import as_plain, config_as_plain, describe
+
+RUN, SWEEP, CONFIG = "run.json", "sweep.json", "config.yaml"
+_LOCK = ".lock"
+_PACKAGES = "purerl brax flax gymnax jax jaxlib mujoco numpy optax orbax-checkpoint"
+
+
+@contextlib.contextmanager
+def claimed(folder: Path, manifest: str) -> Iterator[None]:
+    """Keeps other processes out. The folder must be empty or have this manifest."""
+    if is_occupied(folder) and not (folder / manifest).exists():
+        kind = manifest.removesuffix(".json")
+        raise FileExistsError(f"{folder} exists and is not a {kind}; choose a new or empty folder.")
+    lock = filelock.FileLock(folder / _LOCK, blocking=False)
+    with disk.writing(folder), contextlib.suppress(filelock.Timeout):
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    if not lock.is_locked:
+        raise BlockingIOError(
+            f"{folder} is in use by another process; wait for it, or choose another folder."
+        )
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def is_occupied(folder: Path) -> bool:
+    """What a process leaves if it dies before writing its manifest does not count."""
+    leftovers = (_LOCK, RUN + disk.PARTIAL, SWEEP + disk.PARTIAL)
+    return folder.is_file() or any(path.name not in leftovers for path in folder.glob("*"))
+
+
+def write_manifest(folder: Path, cfg: Config, seeds: list[int], warm_start: bool) -> None:
+    manifest = {
+        "format": FORMAT,
+        "seeds": seeds,
+        "warm_start": warm_start,
+        "device": jax.devices()[0].device_kind,
+        "versions": {"python": platform.python_version()} | _versions(),
+        "config": config_as_plain(cfg),
+    }
+    disk.write_text(folder / RUN, disk.as_json(manifest))
+    disk.write_text(folder / CONFIG, config_as_yaml(cfg))
+
+
+def read_manifest(folder: Path) -> dict[str, Any]:
+    path = folder / RUN
+    try:
+        manifest = json.loads(path.read_bytes())
+        version = manifest["format"]
+    except (ValueError, TypeError, KeyError):
+        raise ValueError(
+            f"{path} is damaged; restore it from a copy. The checkpoints beside it still load."
+        ) from None
+    check_format(path, version)
+    return manifest
+
+
+def check_same_run(folder: Path, cfg: Config, seeds: list[int]) -> dict[str, Any]:
+    """Returns the manifest, if the run in the folder can go on with this config."""
+    manifest = read_manifest(folder)
+    # A field that is newer than the folder had its default.
+    before = _defaults(cfg) | manifest["config"] | {"seeds": manifest["seeds"]}
+    now = config_as_plain(cfg) | {"seeds": seeds}
+    before["total_timesteps"] = max(before["total_timesteps"], now["total_timesteps"])
+    names = ["algorithm"] if before["algorithm"] != now["algorithm"] else before
+    texts = {name: (describe(before[name]), describe(now.get(name))) for name in names}
+    # The texts as well, since NaN equals nothing.
+    if differences := [
+        f"{name} was {old} and is now {new}"
+        for name, (old, new) in texts.items()
+        if before[name] != now.get(name) and old != new
+    ]:
+        raise ValueError(
+            f"{folder} holds another run: {'; '.join(differences)}. A resumed run may only raise "
+            "total_timesteps; for other changes, warm-start from it in a new folder."
+        )
+    return manifest
+
+
+def _defaults(cfg: Config) -> dict[str, Any]:
+    def default(field: dataclasses.Field[Any]) -> Any:
+        factory = field.default_factory
+        return field.default if factory is dataclasses.MISSING else factory()
+
+    return {field.name: as_plain(default(field)) for field in dataclasses.fields(cfg)}
+
+
+def _versions() -> dict[str, str]:
+    versions = {}
+    for name in _PACKAGES.split():
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            versions[name] = metadata.version(name)
+    return versions

@@ -1,0 +1,124 @@
+"""A sweep's points, and which of them can share a compiled program."""
+
+import hashlib
+import itertools
+import math
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from purerl.core import checks
+from purerl.core.config import Config
+from purerl.core.static import Static
+from purerl.envs.registry import checked_env
+from purerl.experiment.config_files import field_name, naming
+from purerl.experiment.fields import changed
+from purerl.experiment.plain_values import as_plain, describe
+from purerl.training.loop import make_train
+from purerl.training.placement import start_run
+
+MAX_POINTS = 10_000
+
+
+class Point(NamedTuple):
+    """`values` has the grid's entries as text."""
+
+    cfg: Config
+    values: dict[str, str]
+
+    @property
+    def label(self) -> str:
+        return ", ".join(f"{name}={value}" for name, value in self.values.items())
+
+    @property
+    def folder_name(self) -> str:
+        """From the values alone, so that a larger grid finds the points of a smaller one."""
+        text = ",".join(f"{name}={self.values[name]}" for name in sorted(self.values))
+        readable = re.sub(r"[^\w=.,+-]+", "_", text, flags=re.ASCII)[:100]
+        return f"{readable}-{hashlib.sha256(text.encode()).hexdigest()[:8]}"
+
+
+def grid_points(cfg: Config, grid: Any) -> list[Point]:
+    """Every combination, each checked. The last field varies fastest."""
+    axes = _axes(grid)
+    if (count := math.prod(map(len, axes.values()))) > MAX_POINTS:
+        raise ValueError(f"grid has {count:,} points; use at most {MAX_POINTS:,}.")
+    points = []
+    for values in itertools.product(*axes.values()):
+        changes = dict(zip(axes, values, strict=True))
+        point = Point(cfg, {name: _text(value) for name, value in changes.items()})
+        with naming(f"At {point.label}"):
+            points.append(point._replace(cfg=changed(cfg, changes)))
+            checked_env(points[-1].cfg.env, points[-1].cfg.env_options)
+    return points
+
+
+def sharing_a_program(points: list[Point]) -> list[list[Point]]:
+    """Groups of points that differ only in leaves."""
+
+    def structure(cfg: Config) -> Any:
+        leaves, tree = jax.tree.flatten(cfg)
+        return tree, tuple(map(jax.typeof, leaves))
+
+    groups = []
+    for group in _grouped(points, structure):
+        with naming(f"At {group[0].label}"):
+            make_train(group[0].cfg)
+        by_env = _grouped(group, lambda cfg: Static(cfg.env_options))
+        groups += [group] if len(by_env) == 1 or _traces_its_options(by_env) else by_env
+    return groups
+
+
+def _grouped(points: list[Point], key: Any) -> list[list[Point]]:
+    groups: dict[Any, list[Point]] = {}
+    for point in points:
+        groups.setdefault(key(point.cfg), []).append(point)
+    return list(groups.values())
+
+
+def _traces_its_options(by_env: list[list[Point]]) -> bool:
+    """Some options set a space's bounds, or are read by Python as the environment is built."""
+    cfgs = [points[0].cfg for points in by_env]
+    try:
+        traced = start_run.eval_shape(None, cfgs[0], jax.eval_shape(jax.random.key, 0), None)
+    except (ValueError, TypeError):
+        return False
+    return all(checked_env(cfg.env, cfg.env_options).spec == traced.run.state.spec for cfg in cfgs)
+
+
+def _axes(grid: Any, within: str = "") -> dict[str, list[Any]]:
+    if not isinstance(grid, Mapping) or not grid:
+        raise ValueError(
+            f"grid is {grid!r}; give lists by field, such as {{'learning_rate': [1e-3, 3e-4]}}."
+        )
+    axes: dict[str, list[Any]] = {}
+    for key, values in grid.items():
+        name = field_name(f"{within}{key}")
+        is_nested = isinstance(values, Mapping)
+        new = _axes(values, f"{name}.") if is_nested else {name: _values(name, values)}
+        if repeated := new.keys() & axes.keys():
+            raise ValueError(f"grid has {min(repeated)} twice; keep one.")
+        axes |= new
+    return axes
+
+
+def _values(name: str, values: Any) -> list[Any]:
+    if checks.is_array(values) and values.ndim:
+        values = np.asarray(values).tolist()
+    if not isinstance(values, list | tuple | range) or not values:
+        raise ValueError(f"grid's {name} is {values!r}; give a list of one or more values to try.")
+    values = [np.asarray(x).item() if checks.is_array(x) and not np.ndim(x) else x for x in values]
+    texts = [_text(value) for value in values]
+    if len(set(texts)) < len(texts):
+        twice = next(text for text in texts if texts.count(text) > 1)
+        raise ValueError(
+            f"grid's {name} has {twice} twice; give each value once, and each object its own repr."
+        )
+    return values
+
+
+def _text(value: Any) -> str:
+    return describe(as_plain(value))

@@ -1,0 +1,109 @@
+"""One item of a checkpoint: a JSON header, a named tree of arrays in orbax, and checksums.
+
+Orbax alone would load a flipped byte, cast a dtype and mix up "a.b" with a → b, all in silence.
+"""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+import jax
+import numpy as np
+import orbax.checkpoint as ocp
+from flax import traverse_util
+
+from purerl.experiment.disk import as_json
+from purerl.experiment.formats import FORMAT, check_format
+from purerl.ops.keys import is_key
+
+HEADER, _CHECKSUMS, _ARRAYS = "item.json", "checksums.json", "arrays"
+
+
+class DamagedError(ValueError):
+    """A file of an item is not as it was written."""
+
+
+class Item(NamedTuple):
+    path: Path
+    header: dict[str, Any]
+    arrays: dict[tuple[str, ...], np.ndarray]
+
+    def fill(self, template: Any, remedy: str) -> Any:
+        """The arrays, in the tree of `template`, whose names, shapes and dtypes they must have."""
+        unused = dict(self.arrays)
+
+        def restore(path: Any, like: Any) -> Any:
+            stored = jax.eval_shape(jax.random.key_data, like) if is_key(like) else like
+            empty = None if stored.size else np.zeros(stored.shape, stored.dtype)
+            array: Any = unused.pop(_name(path), empty)
+            if _form(array) != _form(stored):
+                raise self._misfit(_name(path), stored, remedy)
+            return jax.random.wrap_key_data(array, dtype=like.dtype) if is_key(like) else array
+
+        tree = jax.tree.map_with_path(restore, template)
+        if unused:
+            raise self._misfit(min(unused), None, remedy)
+        return tree
+
+    def _misfit(self, name: tuple[str, ...], needed: Any, remedy: str) -> ValueError:
+        return ValueError(
+            f"In {self.path}, {'/'.join(name)} is {_form(self.arrays.get(name))}, and for this "
+            f"config it must be {_form(needed)}; {remedy}."
+        )
+
+
+def write_item(path: Path, header: dict[str, Any], tree: Any) -> None:
+    # As NumPy arrays, which belong to no device. Orbax refuses empty ones.
+    arrays = {
+        _name(keys): np.asarray(jax.random.key_data(leaf) if is_key(leaf) else leaf)
+        for keys, leaf in jax.tree.leaves_with_path(tree)
+        if leaf.size
+    }
+    path.mkdir(parents=True)
+    ocp.PyTreeCheckpointer().save(path.resolve() / _ARRAYS, traverse_util.unflatten_dict(arrays))
+    for marker in path.rglob("commit_success.txt"):
+        marker.write_text("")  # Orbax puts the absolute path there, and checkpoints get shared.
+    (path / HEADER).write_text(as_json({"format": FORMAT} | header))
+    checksums = {name: _checksum(file) for name, file in _files(path).items()}
+    (path / _CHECKSUMS).write_text(as_json(checksums))
+
+
+def read_item(path: Path) -> Item:
+    _verify(path)
+    header = json.loads((path / HEADER).read_bytes())
+    check_format(path, header.get("format"))
+    tree = ocp.PyTreeCheckpointer().restore(path.resolve() / _ARRAYS)
+    return Item(path, header, traverse_util.flatten_dict(tree))
+
+
+def _verify(path: Path) -> None:
+    try:
+        checksums = {HEADER: None, **json.loads((path / _CHECKSUMS).read_bytes())}
+    except (FileNotFoundError, ValueError, TypeError):
+        raise DamagedError(f"{path / _CHECKSUMS} is missing or damaged") from None
+    files = _files(path)
+    for name, checksum in checksums.items():
+        if name not in files:
+            raise DamagedError(f"{path / name} is missing")
+        if _checksum(files[name]) != checksum:
+            raise DamagedError(f"{path / name} is damaged")
+
+
+def _files(path: Path) -> dict[str, Path]:
+    return {x.relative_to(path).as_posix(): x for x in sorted(path.rglob("*")) if x.is_file()}
+
+
+def _checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _name(keys: Any) -> tuple[str, ...]:
+    parts = (jax.tree_util.keystr((key,), simple=True) for key in keys)
+    return tuple(quote(part, safe="").replace(".", "%2E") or "%" for part in parts)
+
+
+def _form(array: Any) -> str:
+    return "absent" if array is None else f"{array.dtype}{list(array.shape)}"

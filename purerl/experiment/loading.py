@@ -1,0 +1,77 @@
+"""Loading a trained policy, which needs neither its environment nor the rest of its run."""
+
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from purerl.core.agent import TrainState
+from purerl.core.config import Config
+from purerl.experiment.checkpoints import LATEST, first_sound, newest_first, with_seed_axis
+from purerl.experiment.config_files import config_from, naming
+from purerl.experiment.folders import RUN, SWEEP
+from purerl.experiment.items import HEADER, read_item
+from purerl.experiment.paths import PathLike, as_path, existing
+from purerl.experiment.plain_specs import spec_from
+from purerl.experiment.plain_values import python_fields
+from purerl.training.agents import check_config, fresh_state
+from purerl.training.stacking import take_lanes
+
+
+def load(
+    directory: PathLike, seed: int | None = None, *, cfg: Config | None = None
+) -> tuple[Config, TrainState]:
+    """The config, and one seed's state: by default the first. No environment is built.
+
+    `directory` is a run folder, for its newest checkpoint; its `best` folder; or one checkpoint.
+    The state has the parameters and the normalisers, which is all that `make_policy`, `evaluate`
+    and a warm start need. Give `cfg` where the config held Python objects, such as your networks.
+    """
+    saved = SavedPolicies(as_path("directory", directory))
+    cfg = saved.config() if cfg is None else cfg
+    return cfg, saved.state(cfg, saved.seeds[0] if seed is None else seed)
+
+
+class SavedPolicies:
+    """The `policy` item that a path leads to."""
+
+    def __init__(self, directory: Path) -> None:
+        self.path, self._item = first_sound(_policy_items(existing(directory)), read_item)
+        self.seeds: list[int] = self._item.header["seeds"]
+
+    def config(self) -> Config:
+        plain = self._item.header["config"]
+        if names := python_fields(plain):
+            raise ValueError(
+                f"The config of {self.path} had Python objects in {', '.join(names)}, and files "
+                "hold no code; make it again, and call purerl.load(directory, cfg=cfg)."
+            )
+        with naming(self.path):
+            return config_from(plain)
+
+    def state(self, cfg: Config, seed: Any) -> TrainState:
+        if seed not in self.seeds:
+            raise ValueError(f"seed is {seed!r}, and {self.path} has {self.seeds}; choose one.")
+        check_config(cfg)
+        spec = spec_from(self._item.header["spec"])
+        fresh = fresh_state.eval_shape(spec, cfg)
+        shapes = {name: getattr(fresh, name) for name in ("params", "normalizers", "iteration")}
+        policies = self._item.fill(
+            with_seed_axis(shapes, len(self.seeds)),
+            "use the algorithm, networks and normalize_ settings that it was trained with",
+        )
+        return TrainState(spec, **jax.device_put(take_lanes(policies, self.seeds.index(seed))))
+
+
+def _policy_items(directory: Path) -> list[Path]:
+    for item in (directory, directory / "policy"):
+        if (item / HEADER).exists() and directory.name != "resume":
+            return [item]
+    if checkpoints := newest_first(directory / LATEST) or newest_first(directory):
+        return [checkpoint / "policy" for checkpoint in checkpoints]
+    if (directory / RUN).exists():
+        raise FileNotFoundError(f"{directory} has no checkpoint yet; resume the run, or wait.")
+    runs = sorted(manifest.parent for manifest in directory.glob(f"*/{RUN}"))
+    kind = "a sweep" if (directory / SWEEP).exists() else "not a run folder or a checkpoint"
+    advice = f"one of the runs in it, such as {runs[0]}" if runs else "a folder that a run wrote"
+    raise FileNotFoundError(f"{directory} is {kind}; name {advice}.")

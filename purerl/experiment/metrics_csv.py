@@ -1,0 +1,84 @@
+"""`metrics.csv`: a row for each seed at each log point."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from purerl.core import checks
+from purerl.experiment import disk
+from purerl.experiment.paths import existing
+from purerl.training.pacing import History
+
+METRICS = "metrics.csv"
+_FIRST = ("episode_return", "episode_length", "episode_count")
+
+
+def write_metrics(folder: Path, seeds: list[int], history: History) -> None:
+    """Anew, which drops any rows that were logged after the checkpoint."""
+    header = ["seed", "timesteps", *map(as_text, _columns(history))]
+    disk.write_text(folder / METRICS, format_rows([header, *_rows(seeds, history)]))
+
+
+def append_metrics(folder: Path, seeds: list[int], logs: History) -> None:
+    disk.append(folder / METRICS, format_rows(_rows(seeds, logs)).encode())
+
+
+def read_metrics(folder: Path) -> History:
+    """What a seed has not logged, as in a run that is being written, is NaN."""
+    path = existing(folder / METRICS)
+    with path.open(newline="", encoding="utf-8-sig", errors="replace") as file:
+        lines = [(line, row) for line, row in enumerate(csv.reader(file), 1) if any(row)]
+    names = [name.removeprefix("'") for name in lines.pop(0)[1]] if lines else []
+    if names[:2] != ["seed", "timesteps"]:
+        raise ValueError(f"{path} must begin with `seed,timesteps`; resume the run to rewrite it.")
+    if lines and len(lines[-1][1]) < len(names):
+        lines.pop()
+
+    table = np.empty((len(lines), len(names)))
+    for index, (line, row) in enumerate(lines):
+        try:
+            table[index] = [float(cell or "nan") for _, cell in zip(names, row, strict=True)]
+        except ValueError:
+            raise ValueError(
+                f"{path}, line {line} is not {len(names)} numbers; resume the run to rewrite it."
+            ) from None
+    (seeds, lanes), (steps, points) = (np.unique(x, return_inverse=True) for x in table.T[:2])
+    values = np.full((len(names), len(seeds), len(steps)), np.nan)
+    values[:, lanes, points] = table.T
+    return History(steps, dict(zip(names[1:], values[1:], strict=True)))
+
+
+def unknown_metric(metric: Any, names: Iterable[str]) -> ValueError:
+    needs_evaluation = metric == "eval_return"
+    advice = "Set eval_episodes to log it." if needs_evaluation else checks.suggest(metric, names)
+    return ValueError(f"There is no metric {metric!r}. {advice}")
+
+
+def format_rows(rows: Iterable[Iterable[Any]]) -> str:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(rows)
+    return text.getvalue()
+
+
+def as_text(cell: str) -> str:
+    """So that a spreadsheet does not take it for a formula."""
+    is_number = re.fullmatch(r"-[\d.]+(e[+-]?\d+)?", cell)
+    return f"'{cell}" if cell.startswith(tuple("=+-@'\t\r")) and not is_number else cell
+
+
+def _columns(history: History) -> list[str]:
+    return [*_FIRST, *sorted(history.metrics.keys() - {"timesteps", *_FIRST})]
+
+
+def _rows(seeds: list[int], history: History) -> list[list[Any]]:
+    columns = [np.asarray(history.metrics[name]) for name in _columns(history)]
+    return [
+        [seed, steps, *(column[lane, point] for column in columns)]
+        for point, steps in enumerate(history.steps)
+        for lane, seed in enumerate(seeds)
+    ]

@@ -1,0 +1,63 @@
+"""An `EnvSpec` as plain data, so that a saved policy needs no environment."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from purerl.core.env import EnvSpec
+from purerl.core.spaces import Box, Discrete, MultiDiscrete
+from purerl.ops.keys import is_key
+
+
+def spec_as_plain(spec: EnvSpec) -> dict[str, Any]:
+    """Of the extras it keeps those that are one array, which are all that an agent reads."""
+    return {
+        "observation_space": _space_as_plain(spec.observation_space),
+        "action_space": _space_as_plain(spec.action_space),
+        "extras": {
+            name: {"shape": list(x.shape), "dtype": x.dtype.name}
+            for name, x in spec.extras.items()
+            if isinstance(x, jax.ShapeDtypeStruct) and not is_key(x)
+        },
+        "has_duration": spec.has_duration,
+    }
+
+
+def spec_from(plain: Mapping[str, Any]) -> EnvSpec:
+    extras = {
+        name: jax.ShapeDtypeStruct(tuple(x["shape"]), jnp.dtype(x["dtype"]))
+        for name, x in plain["extras"].items()
+    }
+    spaces = _space_from(plain["observation_space"]), _space_from(plain["action_space"])
+    return EnvSpec(*spaces, extras, plain["has_duration"])
+
+
+def _space_as_plain(space: Any) -> dict[str, Any]:
+    if isinstance(space, Discrete):
+        return {"kind": "discrete", "n": space.n}
+    if isinstance(space, MultiDiscrete):
+        return {"kind": "multi_discrete", "nvec": list(space.nvec)}
+    if isinstance(space, Box):
+        bounds = {"low": _bound_as_plain(space.low), "high": _bound_as_plain(space.high)}
+        return {"kind": "box", **bounds, "shape": list(space.shape), "dtype": space.dtype.name}
+    return {"kind": "dict", "spaces": {name: _space_as_plain(space[name]) for name in space}}
+
+
+def _bound_as_plain(bound: np.ndarray) -> Any:
+    """As text, since JSON has no infinity."""
+    return (bound.flat[0] if np.all(bound == bound.flat[0]) else bound).astype(str).tolist()
+
+
+def _space_from(plain: Mapping[str, Any]) -> Any:
+    match plain["kind"]:
+        case "discrete":
+            return Discrete(plain["n"])
+        case "multi_discrete":
+            return MultiDiscrete(plain["nvec"])
+        case "box":
+            low, high = (np.array(plain[side], np.float32) for side in ("low", "high"))
+            return Box(low, high, plain["shape"], jnp.dtype(plain["dtype"]))
+    return {name: _space_from(space) for name, space in plain["spaces"].items()}

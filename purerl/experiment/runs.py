@@ -1,0 +1,171 @@
+"""A managed run: `train_seeds` with a folder of logs and checkpoints, from which it can resume."""
+
+import collections
+import math
+from concurrent.futures import Future, ThreadPoolExecutor
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from purerl.core import checks
+from purerl.core.agent import TrainState
+from purerl.core.config import Config
+from purerl.experiment import folders
+from purerl.experiment.checkpoints import Checkpoints
+from purerl.experiment.compilation_cache import compilation_cache
+from purerl.experiment.metrics_csv import append_metrics, write_metrics
+from purerl.experiment.paths import PathLike, as_path
+from purerl.experiment.signals import DeferredSignals
+from purerl.experiment.snapshots import Best, Snapshot
+from purerl.experiment.tensorboard_events import EventFiles
+from purerl.training.loop import TrainResult
+from purerl.training.pacing import Callback, PacedSeeds
+from purerl.training.seeds import seed_list
+from purerl.training.stacking import take_lanes
+from purerl.training.states import check_fit
+
+_SAVES_A_RUN = 10
+
+
+def run(
+    cfg: Config,
+    directory: PathLike,
+    seeds: Any = (0,),
+    *,
+    state: TrainState | None = None,
+    callback: Callback | None = None,
+    checkpoint_every: int | None = None,
+    resume: bool = False,
+    progress: bool = True,
+) -> TrainResult:
+    """`train_seeds`, with logs and checkpoints in `directory`. The result has a seed axis.
+
+    Args:
+        state: A warm start: one state for all seeds, or one with a seed axis.
+        callback: `callback(run_state, metrics)` runs at each log point. True saves and stops.
+        checkpoint_every: In steps. By default a tenth of the run. The end is always saved.
+        resume: Continue the run in `directory` if there is one, which is otherwise an error.
+            Only `total_timesteps` may have changed, and only upwards.
+        progress: Show how far it has come.
+
+    SIGINT and SIGTERM save the run, and then raise `KeyboardInterrupt` or `SystemExit`.
+    """
+    folder, seeds = as_path("directory", directory), distinct_seeds(cfg, seeds)
+    every = checks.optional(checks.count)("checkpoint_every", checkpoint_every)
+    resume = checks.flag("resume", resume)
+    with compilation_cache(), PacedSeeds([cfg], seeds, callback, progress) as paced:
+        shapes = paced.shapes()
+        warm = _warm_states(state, shapes[0].run.state, len(seeds))
+        with folders.claimed(folder, folders.RUN):
+            was_warm = _earlier_warm_start(folder, cfg, seeds, resume)
+            checkpoints = Checkpoints(folder, cfg, seeds)
+            saved = checkpoints.restore(*shapes)
+            if saved is None and was_warm and not warm:
+                raise ValueError(
+                    f"{folder} began from a warm start and has no checkpoint yet; "
+                    "give the same state, or --checkpoint, again."
+                )
+            folders.write_manifest(folder, cfg, seeds, was_warm if saved else bool(warm))
+            if saved is None:
+                paced.start(warm)
+                best = Best.start(paced)
+            else:
+                paced.restore(saved.paused, saved.history)
+                best, saved = saved.best, None  # Frees its copy of the replay.
+            write_metrics(folder, seeds, paced.history())
+            if paced.finished:
+                return Snapshot(paced.placed.finish(), best, paced.history()).result()
+            return _train(cfg, folder, seeds, every, paced, best, checkpoints).result()
+
+
+def distinct_seeds(cfg: Config, seeds: Any) -> list[int]:
+    listed = seed_list(cfg, seeds)
+    seed, count = collections.Counter(listed).most_common(1)[0]
+    if count > 1:
+        raise ValueError(f"seeds has {seed} more than once; logs go by seed, so give each once.")
+    return listed
+
+
+def next_save(cfg: Config, every: int | None, iteration: int) -> int:
+    """The next iteration that reaches or passes a multiple of `every` steps."""
+    interval = Fraction(cfg.num_iterations, _SAVES_A_RUN)
+    if every is not None:
+        interval = Fraction(every, cfg.num_envs * cfg.num_steps)
+    return min(math.ceil((iteration // interval + 1) * interval), cfg.num_iterations)
+
+
+def _train(
+    cfg: Config,
+    folder: Path,
+    seeds: list[int],
+    every: int | None,
+    paced: PacedSeeds,
+    best: Best,
+    checkpoints: Checkpoints,
+) -> Snapshot:
+    events = EventFiles(folder, seeds, paced.steps)
+    paced.compile()
+    saving: Future[None] | None = None
+    with DeferredSignals() as signals, ThreadPoolExecutor(1) as background:
+        while True:
+            due = next_save(cfg, every, paced.iteration)
+            if logs := paced.advance(due, pause_at_log=True):
+                append_metrics(folder, seeds, logs)
+                events.append(logs)
+                best = best.updated(paced)
+            failure = _call_back(paced) if logs else None
+            is_last = paced.finished or failure or signals.received
+            if saving and (is_last or paced.iteration == due or saving.done()):
+                saving.result()  # One at a time, and a failure ends the run.
+            if is_last:
+                break
+            if paced.iteration == due:
+                snapshot = Snapshot(paced.placed.copy(lambda paused: paused), best, paced.history())
+                saving = background.submit(checkpoints.save, snapshot)
+                del snapshot
+
+        last = Snapshot(paced.placed.finish(), best, paced.history())
+        checkpoints.save(last)
+        if failure:
+            raise failure
+    return last
+
+
+def _call_back(paced: PacedSeeds) -> BaseException | None:
+    """An error in the callback waits until the run is saved."""
+    try:
+        paced.call_back()
+    except (Exception, SystemExit) as error:
+        return error
+    return None
+
+
+def _earlier_warm_start(folder: Path, cfg: Config, seeds: list[int], resume: bool) -> bool:
+    """Checks that any run in the folder may go on, and says whether it began from a state."""
+    if not (folder / folders.RUN).exists():
+        return False
+    if not resume:
+        raise FileExistsError(
+            f"{folder} already holds a run; continue it with resume=True or --resume, "
+            "or choose another folder."
+        )
+    return folders.check_same_run(folder, cfg, seeds)["warm_start"]
+
+
+def _warm_states(state: Any, fresh: TrainState, seeds: int) -> list[TrainState]:
+    if state is None:
+        return []
+    states = [state] * seeds
+    if isinstance(state, TrainState):
+        state = TrainState(fresh.spec, state.params, {}, state.normalizers, state.iteration)
+        if (shape := np.shape(state.iteration)) not in ((), (1,), (seeds,)):
+            raise ValueError(
+                f"state holds runs of shape {shape}, for {seeds} seeds; give one for each, or take "
+                "one with jax.tree.map(lambda x: x[0], state)."
+            )
+        states = [take_lanes(state, lane % shape[0]) if shape else state for lane in range(seeds)]
+    check_fit(states[0], fresh)
+    return jax.device_put(states)

@@ -1,0 +1,140 @@
+"""A sweep: every point of a grid, on every seed."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from purerl.core import checks
+from purerl.core.config import Config
+from purerl.core.static import Static
+from purerl.experiment import disk, folders
+from purerl.experiment.checkpoints import Checkpoints
+from purerl.experiment.compilation_cache import compilation_cache
+from purerl.experiment.formats import FORMAT
+from purerl.experiment.grids import Point, grid_points, sharing_a_program
+from purerl.experiment.metrics_csv import unknown_metric, write_metrics
+from purerl.experiment.paths import PathLike, as_path
+from purerl.experiment.ranking import print_ranking, rank, write_ranking
+from purerl.experiment.runs import distinct_seeds, run
+from purerl.experiment.snapshots import Best, Snapshot
+from purerl.experiment.tensorboard_events import EventFiles
+from purerl.training.agents import check_config
+from purerl.training.loop import TrainResult
+from purerl.training.pacing import PacedSeeds
+from purerl.training.placement import lanes_to_fill
+from purerl.training.progress import Progress
+
+
+def sweep(
+    cfg: Config,
+    grid: Mapping[str, Any],
+    seeds: Any = 1,
+    *,
+    directory: PathLike | None = None,
+    metric: str = "episode_return",
+    direction: str = "max",
+    progress: bool = True,
+) -> list[tuple[Config, TrainResult]]:
+    """Train each combination of `grid`, print the ranking, and return the points in grid order.
+
+    Args:
+        grid: Lists of values by field, for at most 10,000 points. A name with dots, such as
+            "env_options.gravity", is an entry within a field. Points that differ only in leaves
+            share one compilation.
+        directory: Gets a run folder for each point. Those that are there are not trained again.
+        metric: Points rank by its mean over seeds at the last log point.
+        direction: "max" or "min", whichever is better.
+        progress: Show how far it has come.
+    """
+    check_config(cfg)
+    seeds, progress = distinct_seeds(cfg, seeds), checks.flag("progress", progress)
+    if direction not in ("max", "min"):
+        raise ValueError(f"direction is {direction!r}. {checks.suggest(direction, ['max', 'min'])}")
+    folder = None if directory is None else as_path("directory", directory)
+    points = grid_points(cfg, grid)
+    groups = sharing_a_program(points)
+    for group in groups:
+        # It also checks that the replays fit, which the results keep.
+        names = PacedSeeds([point.cfg for point in group], seeds, None, False).shapes()[1]
+        if metric not in names:
+            raise unknown_metric(metric, names)
+
+    lock = folders.claimed(folder, folders.SWEEP) if folder else contextlib.nullcontext()
+    with compilation_cache(), lock:
+        found = _resume_points(folder, points, seeds, progress) if folder else {}
+        groups = [[point for point in group if point.label not in found] for group in groups]
+        for point, snapshot in _train(groups, seeds, progress):
+            if folder:
+                _save_point(folder / point.folder_name, point.cfg, seeds, snapshot)
+            found[point.label] = snapshot.result()
+        results = [found[point.label] for point in points]
+        standings = rank(points, results, metric, direction)
+        print_ranking(standings, metric)
+        if folder:
+            write_ranking(folder, standings, metric)
+    return [(point.cfg, result) for point, result in zip(points, results, strict=True)]
+
+
+def _resume_points(
+    folder: Path, points: list[Point], seeds: list[int], progress: bool
+) -> dict[str, TrainResult]:
+    begun = [point for point in points if (folder / point.folder_name / folders.RUN).exists()]
+    for point in begun:
+        folders.check_same_run(folder / point.folder_name, point.cfg, seeds)
+    disk.write_text(folder / folders.SWEEP, disk.as_json({"format": FORMAT}))
+    return {
+        point.label: run(
+            point.cfg, folder / point.folder_name, seeds, resume=True, progress=progress
+        )
+        for point in begun
+    }
+
+
+def _train(
+    groups: list[list[Point]], seeds: list[int], shown: bool
+) -> Iterator[tuple[Point, Snapshot]]:
+    total, done = sum(_steps(point.cfg) for group in groups for point in group), 0
+    with contextlib.closing(Progress(total, shown)) as progress:
+        for group in filter(None, groups):
+            progress.compiling()
+            is_one_env = len({Static(point.cfg.env_options) for point in group}) == 1
+            for batch in _batches(group, len(seeds)):
+                cfgs = [point.cfg for point in batch]
+                with PacedSeeds(cfgs, seeds, None, False, trace_options=not is_one_env) as paced:
+                    paced.start()
+                    best = Best.start(paced)
+                    paced.compile()
+                    if batch[0] is group[0]:
+                        progress.begin(done)
+                    while not paced.finished:
+                        if paced.advance(cfgs[0].num_iterations, pause_at_log=True):
+                            best = best.updated(paced)
+                        returns = paced.latest().get("episode_return")
+                        progress.show(done + len(batch) * paced.steps, returns)
+                    done += len(batch) * paced.steps
+                    whole = Snapshot(paced.placed.finish(), best, paced.history())
+                for index, point in enumerate(batch):
+                    yield point, whole.lanes(slice(index * len(seeds), (index + 1) * len(seeds)))
+
+
+def _batches(points: list[Point], seeds: int) -> list[list[Point]]:
+    """No more at once than fills the machine, so that an interruption loses little."""
+    lanes = lanes_to_fill()
+    size = len(points) if lanes is None else -(-lanes // seeds)
+    parts = np.array_split(np.arange(len(points)), max(len(points) // size, 1))
+    return [[points[index] for index in part] for part in parts]
+
+
+def _steps(cfg: Config) -> int:
+    return cfg.num_iterations * cfg.num_envs * cfg.num_steps
+
+
+def _save_point(folder: Path, cfg: Config, seeds: list[int], snapshot: Snapshot) -> None:
+    with folders.claimed(folder, folders.RUN):
+        folders.write_manifest(folder, cfg, seeds, warm_start=False)
+        write_metrics(folder, seeds, snapshot.history)
+        EventFiles(folder, seeds, 0).append(snapshot.history)
+        Checkpoints(folder, cfg, seeds).save(snapshot)

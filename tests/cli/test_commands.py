@@ -1,0 +1,133 @@
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import chex
+import pytest
+
+import purerl
+from purerl.cli import train_command
+from purerl.cli.main import main
+
+SMALL = "--total-timesteps 256 --num-envs 4 --num-steps 16 --hidden-sizes 8"
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+
+    def command(line):
+        capsys.readouterr()
+        main(line.split())
+        return capsys.readouterr().out
+
+    return command
+
+
+def test_help_does_not_load_jax():
+    arguments = [sys.executable, "-X", "importtime", "-m", "purerl", "--help"]
+    done = subprocess.run(arguments, capture_output=True, text=True, check=True)
+    assert "sweep" in done.stdout
+    assert not re.search(r"\b(jax|numpy)\b", done.stderr)
+
+
+def test_every_field_has_a_flag_with_help(command, capsys):
+    with pytest.raises(SystemExit, match="0"):
+        command("train --help")
+    text = " ".join(capsys.readouterr().out.split())
+    assert "--gamma VALUE The discount. [0.99]" in text
+    assert "--policy-delay VALUE The critics' gradient steps" in text
+    assert not re.search(r"(VALUE|BOOL\]) (\[|--)", text.partition("config fields")[2])
+
+
+def test_flags_reach_the_config(command, monkeypatch):
+    def run(*arguments, **options):
+        raise LookupError(arguments, options)
+
+    monkeypatch.setattr(train_command, "run", run)
+    with pytest.raises(LookupError) as raised:
+        command(
+            "train SAC --env gymnax/Pendulum-v1 --total_timesteps 1e6 --target-entropy -1e-1 "
+            "--hidden-sizes 32,16 --no-normalize-obs --prioritized --env-options.g=3.7 "
+            "--schedules.learning_rate cosine --seed 5 --seeds 2 --checkpoint-every 5e4"
+        )
+    (cfg, folder, seeds), options = raised.value.args
+    assert (folder, seeds, options["checkpoint_every"]) == (
+        Path("runs/sac-pendulum-v1"),
+        [5, 6],
+        5e4,
+    )
+    assert cfg == purerl.SACConfig(
+        env="gymnax/Pendulum-v1",
+        total_timesteps=10**6,
+        target_entropy=-0.1,
+        hidden_sizes=(32, 16),
+        normalize_obs=False,
+        prioritized=True,
+        env_options={"g": 3.7},
+        schedules={"learning_rate": purerl.CosineSchedule()},
+    )
+
+
+def test_train_resume_warm_start_eval_plot_and_sweep(command):
+    printed = command(f"train ppo-cartpole {SMALL} --seed 3 --seeds 2")
+    assert re.fullmatch(
+        r"(seed [34]: episode_return [\d.]+\n){2}Saved in runs/ppo-cartpole\n", printed
+    )
+    assert command("train runs/ppo-cartpole --resume") == printed
+
+    warm = f"train ppo-cartpole {SMALL} --seed 3 --seeds 2 --checkpoint runs/ppo-cartpole"
+    assert "runs/ppo-cartpole-2" in command(f"{warm} --learning-rate 0")
+    chex.assert_trees_all_equal(*(purerl.load(x, 4)[1].params for x in Path("runs").iterdir()))
+    assert json.loads(Path("runs/ppo-cartpole-2/run.json").read_text())["warm_start"]
+
+    assert re.match(r"seed 3 at 256 steps: return \d.*\nseed 4", command("eval runs/ppo-cartpole"))
+    command("plot runs --out curves.svg")
+    assert "learning_rate=0.0 (2 seeds)" in Path("curves.svg").read_text()
+
+    grid = "seeds: 2\ngrid:\n  gamma: [0.5, 9e-1]\n"
+    Path("discounts.yaml").write_text(Path("runs/ppo-cartpole/config.yaml").read_text() + grid)
+    assert "The best config" in command("sweep discounts.yaml")
+    assert len(list(Path("runs/discounts").glob("gamma=*/metrics.csv"))) == 2
+
+
+def test_list(command):
+    printed = command("list")
+    assert all(name in printed for name in ("sac-pendulum", "td3", "brax/ant", "gymnax/Acrobot-v1"))
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("trian", "Did you mean train?"),
+        ("train", "required"),
+        ("train ppo-cartpol", "Did you mean 'ppo-cartpole'?"),
+        ("train ppo", "--env"),
+        ("train confgs/mine.yml", "Did you mean configs/mine.yaml?"),
+        ("train configs/mine.yaml", "configs/mine.yaml: gamma is 2"),
+        ("train ppo-cartpole --learning-rat 1", "Did you mean --learning-rate?"),
+        ("train ppo-cartpole --tau 0.1", "PPOConfig has no field 'tau'"),
+        ("train ppo-cartpole --gamma high", "gamma is 'high'"),
+        ("train ppo-cartpole --hidden-sizes [64", "--hidden-sizes, line 1"),
+        ("train ppo-cartpole --activation rleu", "Did you mean 'relu'?"),
+        ("train ppo-cartpole --env gymnax/Cartpole", "Did you mean 'CartPole-v1'?"),
+        ("train ppo-cartpole --env Acrobot-v1", "Did you mean 'gymnax/Acrobot-v1'?"),
+        ("train ppo-cartpole --seeds 0", "--seeds is 0"),
+        ("train ppo-cartpole --out configs", "configs exists and is not a run"),
+        ("train ppo-cartpole --checkpoint config", "Did you mean configs?"),
+        ("eval configs", "not a run folder"),
+        ("plot config", "Did you mean configs?"),
+        ("sweep configs/mine.yaml", "no grid"),
+    ],
+)
+def test_a_mistake_gets_one_short_line(command, capsys, line, message):
+    Path("configs").mkdir()
+    Path("configs/mine.yaml").write_text("preset: ppo-cartpole\ngamma: 2\n")
+    with pytest.raises(SystemExit, match="1"):
+        command(line)
+    (said,) = capsys.readouterr().err.splitlines()
+    assert message in said
+    assert len(said) < 250
+    assert not Path("runs").exists()

@@ -1,0 +1,69 @@
+import io
+
+import numpy as np
+import pytest
+from matplotlib import pyplot
+from scipy import stats
+
+import purerl
+from purerl.experiment.curves import summarize
+
+ENV = "gymnax/CartPole-v1"
+
+
+@pytest.fixture(autouse=True)
+def _close_figures():
+    yield
+    pyplot.close("all")
+
+
+def result(returns):
+    steps = np.broadcast_to(100.0 * np.arange(1, 1 + np.shape(returns)[-1]), np.shape(returns))
+    return purerl.TrainResult(None, {"timesteps": steps, "episode_return": np.asarray(returns)})
+
+
+def legend(axes):
+    return [text.get_text() for text in axes.get_legend().get_texts()]
+
+
+def test_the_line_and_the_band_agree_with_scipy():
+    values = np.random.default_rng(1).standard_t(2, (20, 1))
+    middle, *band = summarize(values)[:, 0]
+
+    def iqm(x, axis):
+        return stats.trim_mean(x, 0.25, axis)
+
+    expected = stats.bootstrap([values[:, 0]], iqm, method="percentile", rng=0).confidence_interval
+    assert middle == pytest.approx(iqm(values[:, 0], 0))
+    assert band == pytest.approx(expected, abs=0.1 * np.ptp(expected))
+
+
+def test_an_outlier_and_seeds_with_no_episode_yet_are_left_out():
+    returns = [[np.nan, np.nan, 1], [np.nan, 4, 2], [np.nan, 6, 4], [np.nan, np.nan, 1e9]]
+    (axes,) = purerl.plot(result(returns)).axes
+    np.testing.assert_array_equal(axes.lines[0].get_xydata(), [[100, np.nan], [200, 5], [300, 3]])
+    assert len(axes.collections) == 1
+
+
+def test_a_panel_for_each_environment_and_labels_that_tell_runs_apart():
+    configs = [purerl.PPOConfig(env=ENV, gamma=gamma) for gamma in (0.5, 0.9)]
+    configs += [purerl.DQNConfig(env=ENV), purerl.DQNConfig(env="gymnax/Acrobot-v1")]
+    first, second = purerl.plot([(cfg, result([[1, 2], [3, 4]])) for cfg in configs]).axes
+    assert (first.get_title(), legend(second)) == (ENV, ["dqn (2 seeds)"])
+    assert legend(first) == [f"{x} (2 seeds)" for x in ("ppo, gamma=0.5", "ppo, gamma=0.9", "dqn")]
+    assert first.lines[2].get_color() == second.lines[0].get_color()
+
+
+def test_a_label_stays_text():
+    figure = purerl.plot({r"_$\nonsense$": result([1, 2])})
+    figure.savefig(io.BytesIO())
+    assert legend(figure.axes[0]) == [r"_$\nonsense$"]
+
+
+def test_wrong_runs_are_named(tmp_path):
+    with pytest.raises(ValueError, match="Did you mean 'episode_return'"):
+        purerl.plot(result([1]), metric="episode_reward")
+    with pytest.raises(FileNotFoundError, match="holds no run"):
+        purerl.plot(tmp_path)
+    with pytest.raises(TypeError, match="A run is a float"):
+        purerl.plot(1.0)

@@ -1,0 +1,83 @@
+import csv
+
+import chex
+import numpy as np
+import pytest
+
+import purerl
+from purerl.experiment import sweeps
+from purerl.experiment.grids import grid_points, sharing_a_program
+from purerl.training import pacing, placement
+from tests.probes import tiny
+
+CFG = tiny("gymnax/CartPole-v1", max_grad_norm=None)
+
+
+def ranking(folder):
+    return list(csv.DictReader((folder / "ranking.csv").read_text().splitlines()))
+
+
+def test_it_ranks_survives_divergence_and_skips_finished_points(tmp_path, capsys, monkeypatch):
+    grid = {"learning_rate": [1e30, 1e-3, 1e-2]}
+    points = purerl.sweep(CFG, grid, 2, directory=tmp_path, metric="entropy", direction="min")
+    assert [cfg.learning_rate for cfg, _ in points] == grid["learning_rate"]
+    chex.assert_trees_all_equal(points[1][1], purerl.train_seeds(points[1][0], 2))
+    rows = [(row["rank"], row["learning_rate"]) for row in ranking(tmp_path)]
+    assert rows == [("1", "0.01"), ("2", "0.001"), ("diverged", "1e+30")]
+    assert purerl.load_config(tmp_path / "best.yaml") == points[2][0]
+    assert purerl.load(tmp_path / ranking(tmp_path)[0]["folder"])[0] == points[2][0]
+    printed = capsys.readouterr()
+    assert "learning_rate: 0.01" in printed.out
+    assert printed.err.count("compiling") == 1
+
+    saved, save_point = [], sweeps._save_point
+    monkeypatch.setattr(sweeps, "_save_point", lambda *x: saved.append(x[1]) or save_point(*x))
+    larger = {"learning_rate": [0.0, 1e-2]}
+    again = purerl.sweep(CFG, larger, 2, directory=tmp_path, metric="entropy")
+    assert [cfg.learning_rate for cfg in saved] == [0.0]
+    assert ranking(tmp_path)[0]["learning_rate"] == "0.0"
+    chex.assert_trees_all_equal(again[1][1], points[2][1])
+    with pytest.raises(ValueError, match=r"gamma was 0\.99 and is now 0\.5"):
+        purerl.sweep(CFG.replace(gamma=0.5), grid, 2, directory=tmp_path)
+
+
+@pytest.mark.parametrize("place", [placement.OnThreads, placement.Vmapped])
+def test_leaves_share_one_program_and_each_point_is_its_own_run(place, monkeypatch):
+    monkeypatch.setattr(pacing, "place", place)
+    compiled = []
+    compile_ = place.compile
+    monkeypatch.setattr(place, "compile", lambda self: compiled.append(self._env) or compile_(self))
+    grid = {"env_options": {"gravity": [9.8, 100.0]}, "gamma": np.array([0.5, 0.9])}
+    points = purerl.sweep(CFG, grid, [5], progress=False)
+    assert set(compiled) == {None}  # The environment is built inside the one program.
+    monkeypatch.undo()
+    for cfg, result in points[2:]:
+        chex.assert_trees_all_close(result, purerl.train_seeds(cfg, [5]), rtol=1e-3, atol=1e-4)
+    assert not np.allclose(*(points[index][1].metrics["loss"] for index in (0, 2)))
+
+
+def test_shapes_and_options_that_bound_a_space_are_looped():
+    grid = {"env_options.max_torque": [1.0, 2.0], "hidden_sizes": [[4], [8]], "gamma": [0.5, 0.9]}
+    groups = sharing_a_program(grid_points(CFG.replace(env="gymnax/Pendulum-v1"), grid))
+    assert [[point.cfg.gamma for point in group] for group in groups] == [[0.5, 0.9]] * 4
+
+
+@pytest.mark.parametrize(
+    ("grid", "options", "message"),
+    [
+        ({"gama": [0.5]}, {}, "Did you mean 'gamma'"),
+        ({"gamma": [0.5, 2]}, {}, "At gamma=2: gamma is 2"),
+        ({"gamma": 0.5}, {}, "give a list"),
+        ({"gamma": [0.5, 0.5]}, {}, "0.5 twice"),
+        ({"env_options.gravty": [1.0]}, {}, "Did you mean 'gravity'"),
+        ({"num_envs": range(1, 102), "num_steps": range(1, 101)}, {}, "at most 10,000"),
+        ({}, {}, "give lists by field"),
+        ({"gamma": [0.5]}, {"metric": "retrun"}, "no metric 'retrun'"),
+        ({"gamma": [0.5]}, {"metric": "eval_return"}, "Set eval_episodes"),
+        ({"gamma": [0.5]}, {"direction": "maximum"}, "Did you mean 'max'"),
+    ],
+)
+def test_a_wrong_sweep_writes_nothing(tmp_path, grid, options, message):
+    with pytest.raises(ValueError, match=message):
+        purerl.sweep(CFG, grid, directory=tmp_path / "sweep", **options)
+    assert not list(tmp_path.iterdir())

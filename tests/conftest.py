@@ -1,9 +1,17 @@
+import gc
+import os
+
 import jax
 import pytest
 
-# The programs are tiny, so compiling is nearly all of the time. The README's example, which runs
-# in a process of its own, keeps the usual settings.
+# The programs are tiny, so tracing and compiling are nearly all of the time, and these cut it to a
+# third. The README's example, which runs in a process of its own, keeps the usual settings.
 jax.config.update("jax_disable_most_optimizations", True)
+gc.set_threshold(200_000, 50, 100)
+if jax.__version_info__ < (0, 11):  # XLA's flags come and go, and an unknown one is fatal.
+    os.environ.setdefault(
+        "XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+    )
 
 _compilations = []
 jax.monitoring.register_event_duration_secs_listener(

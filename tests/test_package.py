@@ -1,3 +1,4 @@
+import os
 import re
 import subprocess
 import sys
@@ -9,9 +10,8 @@ ROOT = Path(__file__).parent.parent
 
 
 def run_python(code):
-    return subprocess.run(
-        [sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True, check=False
-    )
+    command, env = [sys.executable, "-c", code], os.environ | {"XLA_FLAGS": ""}
+    return subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True, check=False)
 
 
 def test_importing_starts_no_back_end_and_loads_no_suite():

@@ -96,8 +96,9 @@ class _DDPG(OffPolicyAgent):
         self, state: TrainState, batch: Transition, step: jax.Array
     ) -> tuple[TrainState, Metrics]:
         def loss(params: Params, features: Any) -> tuple[jax.Array, Metrics]:
-            loss = -self.networks.first_q(params, features, self.networks.greedy(params, features))
-            return loss, {"policy_loss": loss}
+            action, overshoot = self.networks.bounded_action(params, features)
+            loss = -self.networks.first_q(params, features, action)
+            return loss + overshoot, {"policy_loss": loss}
 
         state, metrics = self.fit_actor(state, batch, loss)
         return self.update_targets(state), metrics

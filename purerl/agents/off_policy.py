@@ -268,7 +268,8 @@ class OffPolicyAgent:
             batch = batch.replace(weight=batch.weight * importance)
             state, error, metrics = self.learn(state, batch, learn_key, done + index + 1)
             if cfg.prioritized:
-                error = jnp.where(batch.weight > 0, zero_nonfinite(error), 0)
+                # A row whose loss overflows would otherwise be drawn into every batch.
+                error = jnp.where((batch.weight > 0) & jnp.isfinite(error * error), error, 0)
                 priorities = state.extras["priorities"].update(
                     indices, error, cfg.priority_exponent
                 )

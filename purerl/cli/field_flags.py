@@ -42,6 +42,8 @@ def add_field_flags(parser: argparse.ArgumentParser, arguments: list[str]) -> li
             respelt.append(_flag(flag[2:]) + equals + value)
         elif respelt and re.match(r"-\.?\d", argument) and re.fullmatch(r"--[^=]+", respelt[-1]):
             respelt[-1] += f"={argument}"  # argparse would take -1e-3 for a flag.
+        elif argument.isdecimal() and len(respelt) > 1 and respelt[-2].endswith("-sizes"):
+            respelt[-1] += f",{argument}"
         else:
             respelt.append(argument)
     for name in {field_name(x[2:].partition("=")[0]) for x in respelt if x.startswith("--")}:

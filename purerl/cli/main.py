@@ -36,8 +36,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
             _run(list(sys.argv[1:] if argv is None else argv))
-    except (ValueError, TypeError, OSError) as error:
-        _say(" ".join([str(error), *getattr(error, "__notes__", ())]))
+    except (ValueError, TypeError, OSError, OverflowError) as error:
+        _say(str(error))
         sys.exit(1)
     except KeyboardInterrupt:
         sys.exit(130)
@@ -62,7 +62,7 @@ def _run(arguments: list[str]) -> None:
 
 
 def _unknown(kind: str, name: str, choices: Iterable[str], program: str) -> ValueError:
-    nearest = difflib.get_close_matches(name.lower(), list(choices), n=1)
+    nearest = difflib.get_close_matches(name.lower(), set(choices) - {"--help"}, n=1, cutoff=0.7)
     advice = f"Did you mean {nearest[0]}?" if nearest else f"See `{program} --help`."
     return ValueError(f"There is no {kind} {name}. {advice}")
 

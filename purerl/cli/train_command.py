@@ -1,13 +1,15 @@
 """`purerl train`."""
 
 import argparse
-import itertools
+import shlex
 import sys
+import warnings
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from purerl.cli.default_folders import last_folder, new_folder
 from purerl.cli.field_flags import add_field_flags, given_fields
 from purerl.cli.main import Parser
 from purerl.core import checks
@@ -36,8 +38,19 @@ def main(parser: Parser, arguments: list[str]) -> None:
     add("--checkpoint", metavar="DIR", help="a run or a checkpoint to warm-start from")
     parsed = parser.parse(add_field_flags(parser, arguments))
 
-    cfg, name = _config(parsed.source, given_fields(parsed))
-    folder = _folder(parsed, name)
+    source = as_path("The config", parsed.source)
+    is_run = parsed.resume and (source / folders.RUN).exists()
+    cfg, name = (_from_file if is_run else _config)(source, given_fields(parsed))
+    if parsed.out is not None:
+        _train(cfg, as_path("--out", parsed.out), parsed)
+    elif parsed.resume:
+        _train(cfg, source if is_run else last_folder(name), parsed)
+    else:
+        with new_folder(name) as folder:
+            _train(cfg, folder, parsed)
+
+
+def _train(cfg: Config, folder: Path, parsed: argparse.Namespace) -> None:
     seeds = _seeds(cfg, parsed, folder)
     state = None if parsed.checkpoint is None else _warm_start(cfg, parsed.checkpoint, seeds)
     every = parsed.checkpoint_every
@@ -45,7 +58,9 @@ def main(parser: Parser, arguments: list[str]) -> None:
         result = run(cfg, folder, seeds, state=state, checkpoint_every=every, resume=parsed.resume)
     except (KeyboardInterrupt, SystemExit):
         if (folder / folders.RUN).exists():
-            print(f"Stopped. To go on: purerl train {folder} --resume", file=sys.stderr)
+            flags = "--resume" + (f" --checkpoint-every {every:.0f}" if every else "")
+            command = f"purerl train {shlex.quote(str(folder))} {flags}"
+            print(f"Stopped. To go on: {command}", file=sys.stderr)
         raise
 
     metric = "eval_return" if cfg.eval_episodes else "episode_return"
@@ -54,9 +69,10 @@ def main(parser: Parser, arguments: list[str]) -> None:
     print(f"Saved in {folder}")
 
 
-def _config(source: str, fields: dict[str, Any]) -> tuple[Config, str]:
+def _config(path: Path, fields: dict[str, Any]) -> tuple[Config, str]:
     """The config, and a name for its folder."""
-    name, path = source.lower().replace("_", "-"), as_path("The config", source)
+    source = str(path)
+    name = source.lower().replace("_", "-")
     if name in preset_names():
         return config_from({"preset": name} | fields), name
     if name in ALGORITHMS:
@@ -70,27 +86,21 @@ def _config(source: str, fields: dict[str, Any]) -> tuple[Config, str]:
         nearest = nearest_path(path) if is_path or path.with_suffix(".yaml").exists() else None
         advice = f"Did you mean {nearest}?" if nearest else checks.suggest(source, names)
         raise ValueError(f"There is no preset, algorithm or file {source!r}. {advice}")
+    return _from_file(path, fields)
+
+
+def _from_file(path: Path, fields: dict[str, Any]) -> tuple[Config, str]:
     file = path / folders.CONFIG if path.is_dir() else path
+    if not file.exists():
+        raise ValueError(f"{path} is not a run folder; to start from a policy, use --checkpoint.")
     content = read_yaml(file)
     with naming(file):
         settings = settings_in(content)
+        if "grid" in settings:
+            raise ValueError("it has a grid; run it with `purerl sweep`.")
         # A flag for a whole field replaces the file's entries within it.
         kept = {key: x for key, x in settings.items() if key.partition(".")[0] not in fields}
         return config_from(kept | fields), path.resolve().name if path.is_dir() else path.stem
-
-
-def _folder(parsed: argparse.Namespace, name: str) -> Path:
-    """By default the first free name, or with --resume the last one taken."""
-    if parsed.out is not None:
-        return as_path("--out", parsed.out)
-    if parsed.resume and (Path(parsed.source).expanduser() / folders.RUN).exists():
-        return Path(parsed.source).expanduser()
-
-    def numbered(number: int) -> Path:
-        return Path("runs", name if number == 1 else f"{name}-{number}")
-
-    free = next(n for n in itertools.count(1) if not folders.is_occupied(numbered(n)))
-    return numbered(max(free - 1, 1) if parsed.resume else free)
 
 
 def _seeds(cfg: Config, parsed: argparse.Namespace, folder: Path) -> list[int]:
@@ -106,4 +116,7 @@ def _seeds(cfg: Config, parsed: argparse.Namespace, folder: Path) -> list[int]:
 def _warm_start(cfg: Config, directory: str, seeds: list[int]) -> TrainState:
     """Each seed starts from its namesake, or else from the checkpoint's first."""
     saved = SavedPolicies(as_path("--checkpoint", directory))
+    if saved.activation != cfg.activation:
+        message = f"{saved.path} was trained with the activation {saved.activation}"
+        warnings.warn(f"{message}, and this run has {cfg.activation}.", stacklevel=1)
     return stack([saved.state(cfg, x if x in saved.seeds else saved.seeds[0]) for x in seeds])

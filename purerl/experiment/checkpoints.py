@@ -35,28 +35,30 @@ class Checkpoints:
 
     def save(self, snapshot: Snapshot) -> None:
         """Older checkpoints go only when this one is whole."""
-        paused, best, history = snapshot
-        iteration = int(np.asarray(paused.run.state.iteration)[0])
-        steps = iteration * self._cfg.num_envs * self._cfg.num_steps
-        header = {
-            "timesteps": steps,
-            "seeds": self._seeds,
-            "spec": spec_as_plain(paused.run.state.spec),
-            "config": config_as_plain(self._cfg),
-        }
-        if best is not self._saved_best:
-            with disk.atomically(self._best / str(steps)) as partial:
-                write_item(partial / "policy", header, best.policy)
-            self._saved_best = best
-            _prune(self._best, keep=[self._best / str(steps)])
-        with disk.atomically(self._latest / str(steps)) as partial:
-            write_item(partial / "policy", header, policy_of(paused))
-            write_item(partial / "resume", {"logs": len(history.steps)}, _without_policy(snapshot))
+        header, logs = self._header(snapshot), len(snapshot.history.steps)
+        with disk.atomically(self._latest / str(header["timesteps"])) as partial:
+            write_item(partial / "policy", header, policy_of(snapshot.paused))
+            write_item(partial / "resume", {"logs": logs}, _without_policy(snapshot))
+        self._finish_saving(snapshot)
+
+    def _finish_saving(self, snapshot: Snapshot) -> None:
+        """What follows a checkpoint, and is done again on resuming in case it was cut short."""
         _prune(self._latest, keep=newest_first(self._latest)[:_KEPT])
+        if snapshot.best is not self._saved_best:
+            header = self._header(snapshot)
+            with disk.atomically(path := self._best / str(header["timesteps"])) as partial:
+                write_item(partial / "policy", header, snapshot.best.policy)
+            self._saved_best = snapshot.best
+            _prune(self._best, keep=[path])
 
     def restore(self, paused: Paused, metrics: Metrics) -> Snapshot | None:
         """The newest sound one, given the shapes of one seed. Damaged ones are set aside."""
         if not (found := newest_first(self._latest)):
+            if newest_first(self._best):
+                raise FileNotFoundError(
+                    f"{self._latest} has been emptied, and starting again would overwrite "
+                    f"{self._best}; warm-start from that in a new folder."
+                )
             return None
         path, (policy, resume) = first_sound(
             found, lambda path: (read_item(path / "policy"), read_item(path / "resume"))
@@ -70,9 +72,21 @@ class Checkpoints:
         rest = resume.fill(_without_policy(template), _SAME_CODE)
         whole = _with_state(rest, **policy.fill(policy_of(paused), _SAME_CODE))
         for damaged in found[: found.index(path)]:
-            with disk.atomically(damaged.with_suffix(".damaged")) as aside:
+            with disk.writing(damaged):
+                if (aside := damaged.with_suffix(".damaged")).exists():
+                    disk.remove(aside)
                 damaged.rename(aside)
+        self._finish_saving(whole)
         return whole
+
+    def _header(self, snapshot: Snapshot) -> dict[str, Any]:
+        state, cfg = snapshot.paused.run.state, self._cfg
+        return {
+            "timesteps": int(np.asarray(state.iteration)[0]) * cfg.num_envs * cfg.num_steps,
+            "seeds": self._seeds,
+            "spec": spec_as_plain(state.spec),
+            "config": config_as_plain(cfg),
+        }
 
 
 def newest_first(folder: Path) -> list[Path]:
@@ -94,7 +108,7 @@ def first_sound(paths: list[Path], read: Callable[[Path], T]) -> tuple[Path, T]:
             return path, content
     raise ValueError(
         f"{' and '.join(faults)}, and there is no earlier checkpoint; "
-        "restore it from a copy, or start again in another folder."
+        "restore it from a copy, or delete that run's folder to start again."
     )
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -24,6 +25,7 @@ def compilation_cache() -> Iterator[None]:
         yield
         return
 
+    _drop_unfinished_entries(folder)
     settings = {
         "jax_compilation_cache_dir": str(folder),
         "jax_compilation_cache_max_size": _MAX_BYTES,
@@ -35,6 +37,14 @@ def compilation_cache() -> Iterator[None]:
         yield
     finally:
         _apply(earlier)
+
+
+def _drop_unfinished_entries(folder: Path) -> None:
+    """JAX writes an entry and then its time. One with no time would block all later writes."""
+    names = set(os.listdir(folder))
+    for name in names:
+        if name.endswith("-cache") and name.removesuffix("cache") + "atime" not in names:
+            (folder / name).unlink(missing_ok=True)
 
 
 def _apply(settings: dict[str, Any]) -> None:

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from purerl.core.config import Config
-from purerl.experiment.folders import RUN, read_manifest
+from purerl.experiment.config_files import naming
+from purerl.experiment.folders import RUN, SWEEP, read_manifest
 from purerl.experiment.metrics_csv import read_metrics, unknown_metric
 from purerl.experiment.paths import as_path, existing
 from purerl.experiment.plain_values import config_as_plain, describe
@@ -25,6 +26,7 @@ class Curve(NamedTuple):
     config: dict[str, Any]
     label: str = ""
     folder: Path | None = None
+    seeds: frozenset[int] = frozenset()
 
     @property
     def env(self) -> str:
@@ -48,6 +50,28 @@ def gather(runs: Any, metric: str) -> list[Curve]:
         f"A run is a {type(runs).__name__}; give a folder, a TrainResult, a (cfg, result) pair, "
         "or a list or a dict by label of those."
     )
+
+
+def pooled(curves: list[Curve]) -> list[Curve]:
+    """Seeds that were run apart become one curve: those of one label, or else of one config."""
+
+    def belong_together(a: Curve, b: Curve) -> bool:
+        if a.label or b.label:
+            is_same = (a.label, a.env) == (b.label, b.env)
+        else:
+            is_same = a.config == b.config and bool(a.seeds and b.seeds) and not a.seeds & b.seeds
+        return is_same and np.array_equal(a.steps, b.steps)
+
+    pools: list[Curve] = []
+    for curve in curves:
+        for index, pool in enumerate(pools):
+            if belong_together(pool, curve):
+                values = np.concatenate([pool.values, curve.values])
+                pools[index] = pool._replace(values=values, seeds=pool.seeds | curve.seeds)
+                break
+        else:
+            pools.append(curve)
+    return pools
 
 
 def labels(curves: list[Curve]) -> list[str]:
@@ -88,9 +112,14 @@ def summarize(values: np.ndarray) -> np.ndarray:
 
 def _from_folder(folder: Path, metric: str) -> list[Curve]:
     if (folder / RUN).exists():
-        curve = _curve(read_metrics(folder).metrics, metric, read_manifest(folder)["config"])
-        return [curve._replace(folder=folder)]
-    if not (within := sorted(manifest.parent for manifest in folder.glob(f"*/{RUN}"))):
+        manifest, metrics = read_manifest(folder), read_metrics(folder).metrics
+        with naming(folder):
+            curve = _curve(metrics, metric, manifest["config"])
+        # A warm start is not another seed of a cold one.
+        seeds = frozenset(() if manifest["warm_start"] else manifest["seeds"])
+        return [curve._replace(folder=folder, seeds=seeds)]
+    manifests = [*folder.glob(f"*/{RUN}"), *folder.glob(f"*/{SWEEP}")]
+    if not (within := sorted(manifest.parent for manifest in manifests)):
         raise FileNotFoundError(
             f"{folder} holds no run; name a folder that a run or a sweep wrote."
         )

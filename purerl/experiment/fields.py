@@ -71,7 +71,11 @@ def _as_meant(algorithm: type[Config], written: Mapping[str, Any]) -> dict[str, 
     for name in fields.keys() & {"env_options", "networks", "schedules"}:
         fields[name] = {} if fields[name] is None else with_arrays(fields[name])
     if isinstance(schedules := fields.get("schedules"), Mapping):
-        fields["schedules"] = {name: _schedule(name, schedules[name]) for name in schedules}
+        fields["schedules"] = {
+            name: _schedule(name, schedule)
+            for name, schedule in schedules.items()
+            if str(schedule).lower() != "none"
+        }
     return fields
 
 

@@ -92,7 +92,7 @@ def check_same_run(folder: Path, cfg: Config, seeds: list[int]) -> dict[str, Any
     ]:
         raise ValueError(
             f"{folder} holds another run: {'; '.join(differences)}. A resumed run may only raise "
-            "total_timesteps; for other changes, warm-start from it in a new folder."
+            "total_timesteps; for other changes, use a new folder."
         )
     return manifest
 

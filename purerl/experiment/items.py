@@ -3,8 +3,11 @@
 Orbax alone would load a flipped byte, cast a dtype and mix up "a.b" with a → b, all in silence.
 """
 
+import contextlib
 import hashlib
 import json
+import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
@@ -62,7 +65,8 @@ def write_item(path: Path, header: dict[str, Any], tree: Any) -> None:
         if leaf.size
     }
     path.mkdir(parents=True)
-    ocp.PyTreeCheckpointer().save(path.resolve() / _ARRAYS, traverse_util.unflatten_dict(arrays))
+    with _for_orbax(path) as plain_path:
+        ocp.PyTreeCheckpointer().save(plain_path / _ARRAYS, traverse_util.unflatten_dict(arrays))
     for marker in path.rglob("commit_success.txt"):
         marker.write_text("")  # Orbax puts the absolute path there, and checkpoints get shared.
     (path / HEADER).write_text(as_json({"format": FORMAT} | header))
@@ -74,8 +78,21 @@ def read_item(path: Path) -> Item:
     _verify(path)
     header = json.loads((path / HEADER).read_bytes())
     check_format(path, header.get("format"))
-    tree = ocp.PyTreeCheckpointer().restore(path.resolve() / _ARRAYS)
+    with _for_orbax(path) as plain_path:
+        tree = ocp.PyTreeCheckpointer().restore(plain_path / _ARRAYS)
     return Item(path, header, traverse_util.flatten_dict(tree))
+
+
+@contextlib.contextmanager
+def _for_orbax(folder: Path) -> Iterator[Path]:
+    """Orbax takes a path such as runs/[64, 64] for a pattern, and saves what it cannot read."""
+    folder = folder.resolve()
+    if not set("[]*?\\") & set(folder.as_posix()):
+        yield folder
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        (link := Path(scratch, "item")).symlink_to(folder, target_is_directory=True)
+        yield link
 
 
 def _verify(path: Path) -> None:

@@ -7,10 +7,10 @@ import jax
 
 from purerl.core.agent import TrainState
 from purerl.core.config import Config
-from purerl.experiment.checkpoints import LATEST, first_sound, newest_first, with_seed_axis
+from purerl.experiment.checkpoints import BEST, LATEST, first_sound, newest_first, with_seed_axis
 from purerl.experiment.config_files import config_from, naming
 from purerl.experiment.folders import RUN, SWEEP
-from purerl.experiment.items import HEADER, read_item
+from purerl.experiment.items import HEADER, Item, read_item
 from purerl.experiment.paths import PathLike, as_path, existing
 from purerl.experiment.plain_specs import spec_from
 from purerl.experiment.plain_values import python_fields
@@ -36,8 +36,12 @@ class SavedPolicies:
     """The `policy` item that a path leads to."""
 
     def __init__(self, directory: Path) -> None:
-        self.path, self._item = first_sound(_policy_items(existing(directory)), read_item)
+        self.path, self._item = _read_newest(existing(directory))
         self.seeds: list[int] = self._item.header["seeds"]
+
+    @property
+    def activation(self) -> Any:
+        return self._item.header["config"]["activation"]
 
     def config(self) -> Config:
         plain = self._item.header["config"]
@@ -63,12 +67,25 @@ class SavedPolicies:
         return TrainState(spec, **jax.device_put(take_lanes(policies, self.seeds.index(seed))))
 
 
+def _read_newest(directory: Path) -> tuple[Path, Item]:
+    while True:
+        items = _policy_items(directory)
+        try:
+            return first_sound(items, read_item)
+        except (OSError, ValueError):
+            if _policy_items(directory) == items:  # Otherwise a live run has just replaced it.
+                raise
+
+
 def _policy_items(directory: Path) -> list[Path]:
     for item in (directory, directory / "policy"):
         if (item / HEADER).exists() and directory.name != "resume":
             return [item]
-    if checkpoints := newest_first(directory / LATEST) or newest_first(directory):
-        return [checkpoint / "policy" for checkpoint in checkpoints]
+    numbered = newest_first(directory / LATEST) or newest_first(directory)
+    if checkpoints := [path / "policy" for path in numbered if not (path / RUN).exists()]:
+        return checkpoints
+    if newest_first(directory / BEST):
+        raise FileNotFoundError(f"{directory / LATEST} has been emptied; name {directory / BEST}.")
     if (directory / RUN).exists():
         raise FileNotFoundError(f"{directory} has no checkpoint yet; resume the run, or wait.")
     runs = sorted(manifest.parent for manifest in directory.glob(f"*/{RUN}"))

@@ -11,7 +11,7 @@ PathLike = str | os.PathLike[str]
 def as_path(name: str, value: Any) -> Path:
     if not isinstance(value, str | os.PathLike) or not os.fspath(value):
         raise TypeError(f"{name} is {value!r}; give a path, such as 'runs/cartpole'.")
-    return Path(value).expanduser()
+    return Path(os.path.expanduser(value))
 
 
 def existing(path: Path) -> Path:

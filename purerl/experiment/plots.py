@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from purerl.experiment.curves import Curve, gather, labels, summarize
+from purerl.experiment.curves import Curve, gather, labels, pooled, summarize
 
 _COLUMNS = 3
 _DASHES = ("-", "--", ":", "-.")
@@ -18,11 +18,11 @@ def plot(*runs: Any, metric: str = "episode_return") -> Figure:
     """Learning curves: the interquartile mean over seeds, in its 95% bootstrap band.
 
     A run is a run folder, a folder of those such as a sweep's, a `TrainResult`, or a
-    `(cfg, result)` pair. Give them one by one, in a list, or in a dict by label. Each environment
-    gets a panel.
+    `(cfg, result)` pair. Give them one by one, in a list, or in a dict by label. Runs with one
+    label are pooled. Each environment gets a panel.
     """
     panels: dict[str, list[Curve]] = {}
-    for curve in gather(runs, metric):
+    for curve in pooled(gather(runs, metric)):
         panels.setdefault(curve.env, []).append(curve)
     if not panels:
         raise ValueError("plot has no runs; give it folders, or results of train_seeds or run.")

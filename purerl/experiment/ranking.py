@@ -56,10 +56,10 @@ def write_ranking(folder: Path, standings: list[Standing], metric: str) -> None:
 
 
 def _table(standings: list[Standing], metric: str) -> list[list[str]]:
-    rows = [["rank", *standings[0].point.values, metric, "lowest seed", "highest seed"]]
+    rows = [["rank", *standings[0].point.values, metric, "lowest_seed", "highest_seed", "status"]]
     for place, (point, scores, fault) in enumerate(standings, 1):
         figures = [f"{x:.6g}" for x in (scores.mean(), scores.min(), scores.max())]
-        rows.append([fault or str(place), *point.values.values(), *figures])
+        rows.append([str(place), *point.values.values(), *figures, fault or "ok"])
     return rows
 
 

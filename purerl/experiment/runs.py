@@ -22,6 +22,7 @@ from purerl.experiment.signals import DeferredSignals
 from purerl.experiment.snapshots import Best, Snapshot
 from purerl.experiment.tensorboard_events import EventFiles
 from purerl.training.loop import TrainResult
+from purerl.training.memory import check_replay_fits
 from purerl.training.pacing import Callback, PacedSeeds
 from purerl.training.seeds import seed_list
 from purerl.training.stacking import take_lanes
@@ -58,6 +59,7 @@ def run(
     resume = checks.flag("resume", resume)
     with compilation_cache(), PacedSeeds([cfg], seeds, callback, progress) as paced:
         shapes = paced.shapes()
+        check_replay_fits(shapes[0].run.state, len(seeds), copied=True)
         warm = _warm_states(state, shapes[0].run.state, len(seeds))
         with folders.claimed(folder, folders.RUN):
             was_warm = _earlier_warm_start(folder, cfg, seeds, resume)

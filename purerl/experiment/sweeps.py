@@ -1,6 +1,7 @@
 """A sweep: every point of a grid, on every seed."""
 
 import contextlib
+import math
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -21,8 +22,10 @@ from purerl.experiment.ranking import print_ranking, rank, write_ranking
 from purerl.experiment.runs import distinct_seeds, run
 from purerl.experiment.snapshots import Best, Snapshot
 from purerl.experiment.tensorboard_events import EventFiles
+from purerl.ops.packing import size_in_bytes
 from purerl.training.agents import check_config
 from purerl.training.loop import TrainResult
+from purerl.training.memory import check_replay_fits
 from purerl.training.pacing import PacedSeeds
 from purerl.training.placement import lanes_to_fill
 from purerl.training.progress import Progress
@@ -56,11 +59,7 @@ def sweep(
     folder = None if directory is None else as_path("directory", directory)
     points = grid_points(cfg, grid)
     groups = sharing_a_program(points)
-    for group in groups:
-        # It also checks that the replays fit, which the results keep.
-        names = PacedSeeds([point.cfg for point in group], seeds, None, False).shapes()[1]
-        if metric not in names:
-            raise unknown_metric(metric, names)
+    _check_groups(groups, seeds, metric)
 
     lock = folders.claimed(folder, folders.SWEEP) if folder else contextlib.nullcontext()
     with compilation_cache(), lock:
@@ -76,6 +75,19 @@ def sweep(
         if folder:
             write_ranking(folder, standings, metric)
     return [(point.cfg, result) for point, result in zip(points, results, strict=True)]
+
+
+def _check_groups(groups: list[list[Point]], seeds: list[int], metric: str) -> None:
+    """That each logs the metric, and that all their replays fit, since the results keep them."""
+    states = []
+    for group in groups:
+        paused, names = PacedSeeds([group[0].cfg], seeds, None, False).shapes()
+        if metric not in names:
+            raise unknown_metric(metric, names)
+        states.append(paused.run.state)
+    sizes = np.array([size_in_bytes(state.extras) for state in states])
+    runs = len(seeds) * sizes @ [len(group) for group in groups] / max(sizes.max(), 1)
+    check_replay_fits(states[sizes.argmax()], math.ceil(runs))
 
 
 def _resume_points(

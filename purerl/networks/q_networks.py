@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.lax import stop_gradient
 
 from purerl.core import checks
 from purerl.core.agent import TrainState
@@ -36,7 +37,10 @@ class QNetworks(Networks):
         def value_of(obs: Any, action: Any) -> jax.Array:
             features = self.features(params, state.normalizers.get("obs"), obs)
             action = self.greedy(params, features) if action is None else action
-            return self.q(params, features, action).min()
+            value = self.q(params, features, action).min()
+            if isinstance(space, Discrete):
+                return jnp.where((action >= 0) & (action < space.n), value, jnp.nan)
+            return value
 
         if action is not None:
             shape = (*batch_shape(self.spec.observation_space, obs), *space.shape)
@@ -90,7 +94,7 @@ class ContinuousQ(QNetworks):
         if not isinstance(space, Box):
             raise ValueError(
                 f"The action space is {space}, and {type(cfg).__name__} takes a Box; "
-                "use DQNConfig, PQNConfig or PPOConfig."
+                "use PPOConfig, or for Discrete actions also DQNConfig or PQNConfig."
             )
         if not space.bounded.all():
             raise ValueError(
@@ -98,6 +102,7 @@ class ContinuousQ(QNetworks):
                 "every entry; set action_space = purerl.Box(low, high, shape) in a Wrapper."
             )
         self.shape, self.size, self.twins = space.shape, math.prod(space.shape), twins
+        self._has_users_actor = "actor" in cfg.networks
         critic = MLP(*hidden_layers(cfg), 1, orthogonal=False)
         super().__init__(cfg, spec, {"actor": self._built_in_actor(cfg), "critic": critic})
 
@@ -115,7 +120,17 @@ class ContinuousQ(QNetworks):
         return self._q(critic, features, action)
 
     def greedy(self, params: Params, features: Any) -> jax.Array:
-        return self._apply("actor", params["actor"], features).reshape(self.shape).astype("float32")
+        return self.bounded_action(params, features)[0]
+
+    def bounded_action(self, params: Params, features: Any) -> tuple[jax.Array, Any]:
+        """The action, and the squared distance by which a user's actor overshot the bounds."""
+        output = self._apply("actor", params["actor"], features)
+        output = output.reshape(self.shape).astype(jnp.float32)
+        if not self._has_users_actor:
+            return output, 0.0
+        clipped = stop_gradient(jnp.clip(output, -1, 1))
+        # The critic's gradient passes through the clip, or an actor beyond it would never return.
+        return clipped + (output - stop_gradient(output)), jnp.square(output - clipped).sum()
 
     def _q(self, critic: Any, features: Any, action: jax.Array) -> jax.Array:
         return self._apply("critic", critic, features, action).reshape(()).astype(jnp.float32)
@@ -137,7 +152,7 @@ class ContinuousQ(QNetworks):
 
     def _init_actor(self, key: jax.Array, features: Any) -> Params:
         output, params = self._init_module("actor", key, features)
-        check_size("actor", output, self.size, "an action in [-1, 1]")
+        check_size("actor", output, self.size, "an action in [-1, 1], by a tanh")
         return params
 
 

@@ -94,7 +94,7 @@ class Train:
         if state is not None:
             check_fit(state, self._fresh.state)
         key = checks.random_key("key", key)
-        check_replay_fits_in_lanes(self._fresh.state, jax.tree.leaves((key, self._cfg)))
+        check_replay_fits_in_lanes(self._fresh.state, jax.tree.leaves((key, self._cfg, state)))
         return key, state
 
 

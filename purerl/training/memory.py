@@ -17,14 +17,15 @@ _MAX_ROWS = 2**30
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
-def check_replay_fits(state: TrainState, runs: int = 1) -> None:
-    """`state` is one run's, and may hold shapes for arrays."""
+def check_replay_fits(state: TrainState, runs: int = 1, *, copied: bool = False) -> None:
+    """`state` is one run's, and may hold shapes for arrays. Callbacks and saves get it `copied`."""
     if not _has_replay(state):
         return
     rows = len(state.extras["replay"]["valid"])
-    needed, available = runs * size_in_bytes(state.extras), device_memory()
+    needed, available = (1 + copied) * runs * size_in_bytes(state.extras), device_memory()
     if available is not None and needed > available:
         each = f" for each of {runs:,} runs" if runs > 1 else ""
+        each += ", with a copy for callbacks and checkpoints" if copied else ""
         raise ValueError(
             f"buffer_size is {rows:,}{each}, so the replay needs {needed / 1e9:,.1f} GB, and the "
             f"device has {available / 1e9:,.1f} GB; lower buffer_size to well under "

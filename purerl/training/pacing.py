@@ -56,7 +56,8 @@ class PacedSeeds:
         make_train(cfg)
         self._env = checked_env(cfg.env, cfg.env_options)
         self._cfgs, self._seeds = [cfg for cfg in cfgs for _ in seeds], seeds * len(cfgs)
-        check_replay_fits(fresh_state.eval_shape(self._env.spec, cfg), len(self._seeds))
+        fresh = fresh_state.eval_shape(self._env.spec, cfg)
+        check_replay_fits(fresh, len(self._seeds), copied=callback is not None)
 
         self._callback, self._log_points = callback, log_points(cfg)
         self._trace_options = trace_options

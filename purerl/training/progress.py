@@ -1,5 +1,6 @@
 """Progress: one line that updates in a terminal or a notebook, and plain lines elsewhere."""
 
+import contextlib
 import sys
 import time
 from typing import Any
@@ -32,7 +33,7 @@ class Progress:
                 total=self._total, file=file, bar_format="compiling", dynamic_ncols=True
             )
         else:
-            print("compiling", file=sys.stderr, flush=True)
+            _say("compiling")
 
     def begin(self, steps: int) -> None:
         """The speed is measured from here."""
@@ -62,11 +63,17 @@ class Progress:
         is_new_tenth = 10 * steps // self._total > 10 * self._printed_steps // self._total
         if is_new_tenth or now - self._printed_at > _SECONDS_A_LINE:
             self._printed_steps, self._printed_at = steps, now
-            print(line, file=sys.stderr, flush=True)
+            _say(line)
 
     def close(self) -> None:
         if self._bar is not None:
             self._bar.close()
+
+
+def _say(line: str) -> None:
+    # Ctrl-C also ends a `tee` that reads us, and the run must still be saved.
+    with contextlib.suppress(OSError):
+        print(line, file=sys.stderr, flush=True)
 
 
 def describe_returns(returns: np.ndarray | None) -> str | None:

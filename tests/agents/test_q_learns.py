@@ -89,7 +89,10 @@ def test_the_temperature_brings_the_entropy_to_its_target():
 
 @pytest.mark.parametrize(
     ("algorithm", "env", "steps", "least"),
-    [(SACConfig, "Pendulum-v1", 10_000, -250), (DQNConfig, "Acrobot-v1", 60_000, -150)],
+    [
+        pytest.param(SACConfig, "Pendulum-v1", 10_000, -250, marks=pytest.mark.slow),
+        (DQNConfig, "Acrobot-v1", 60_000, -150),
+    ],
 )
 def test_the_defaults_learn_a_real_task(algorithm, env, steps, least):
     cfg = algorithm(env=f"gymnax/{env}", total_timesteps=steps)

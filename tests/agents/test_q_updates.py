@@ -14,6 +14,7 @@ import rlax
 
 import purerl
 from purerl import DDPGConfig, DQNConfig, PQNConfig, SACConfig, TD3Config
+from purerl.ops.priorities import Priorities
 from purerl.ops.replay import Replay
 from purerl.ops.targets import polyak
 from tests.probes import Aim, Constant, all_finite, lane, start, tiny
@@ -103,6 +104,31 @@ def test_dqn(double):
     target = optax.incremental_update(critic, before["target"]["critic"], TAU)
     assert_close(after, {"critic": critic, "target": {"critic": target}})
     assert_close(metrics["value_loss"], value)
+
+
+def test_importance_weights_scale_the_loss_and_errors_become_priorities():
+    fields = {"networks": {"critic": Net(3)}, "prioritized": True, "importance_exponent": 5.0}
+    cfg = tiny(DiscreteDrifting(), DQNConfig, double=False, **fields | PLAIN | WHOLE_REPLAY)
+    agent, state, rollout = start(cfg)
+    rollout = rollout.replace(reward=rollout.reward.at[0, 0].set(1e25))
+    uneven = jnp.linspace(0.5, 1, 63)
+
+    def draw(self, key, count, exponent):
+        return jnp.arange(count).at[0].set(1), jnp.append(0, uneven**exponent)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Priorities, "draw", draw)
+        metrics = jax.jit(partial(agent.update))(state, rollout, KEY)[1]
+        patch.setattr(Priorities, "draw", lambda _, key, count, x: (jnp.arange(count), 1.0))
+        priorities = jax.jit(partial(agent.update))(state, rollout, KEY)[0].extras["priorities"]
+
+    rows = jax.tree.map(lambda x: x.reshape(64, *x.shape[2:])[1:], rollout)
+    q = partial(apply, Net(3), state.params["critic"])
+    known = q(rows.obs), rows.action, rows.reward, 0.9 * ~rows.terminated, q(rows.next_obs)
+    errors = jax.vmap(rlax.q_learning)(*known)
+    assert_close(metrics["value_loss"], (uneven * errors**2).sum() / 64)  # Beta is capped at 1.
+    assert_close(priorities.levels[0].ravel()[1:], (jnp.abs(errors) + 1e-6) ** 0.6)
+    assert priorities.highest < 10  # The row whose loss overflows has not taken over.
 
 
 def test_pqn():

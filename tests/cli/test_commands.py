@@ -9,6 +9,7 @@ import pytest
 
 import purerl
 from purerl.cli import train_command
+from purerl.cli.default_folders import last_folder, new_folder
 from purerl.cli.main import main
 
 SMALL = "--total-timesteps 256 --num-envs 4 --num-steps 16 --hidden-sizes 8"
@@ -50,7 +51,7 @@ def test_flags_reach_the_config(command, monkeypatch):
     with pytest.raises(LookupError) as raised:
         command(
             "train SAC --env gymnax/Pendulum-v1 --total_timesteps 1e6 --target-entropy -1e-1 "
-            "--hidden-sizes 32,16 --no-normalize-obs --prioritized --env-options.g=3.7 "
+            "--hidden-sizes 32 16 --no-normalize-obs --prioritized --env-options.g=3.7 "
             "--schedules.learning_rate cosine --seed 5 --seeds 2 --checkpoint-every 5e4"
         )
     (cfg, folder, seeds), options = raised.value.args
@@ -93,6 +94,13 @@ def test_train_resume_warm_start_eval_plot_and_sweep(command):
     assert len(list(Path("runs/discounts").glob("gamma=*/metrics.csv"))) == 2
 
 
+def test_default_folders_follow_the_highest_and_are_reserved_at_once(command):
+    Path("runs/ppo-3").mkdir(parents=True)
+    assert last_folder("ppo") == Path("runs/ppo-3")
+    with new_folder("ppo") as first, new_folder("ppo") as second:
+        assert (first.name, second.name) == ("ppo-4", "ppo-5")
+
+
 def test_list(command):
     printed = command("list")
     assert all(name in printed for name in ("sac-pendulum", "td3", "brax/ant", "gymnax/Acrobot-v1"))
@@ -114,6 +122,7 @@ def test_list(command):
         ("train ppo-cartpole --activation rleu", "Did you mean 'relu'?"),
         ("train ppo-cartpole --env gymnax/Cartpole", "Did you mean 'CartPole-v1'?"),
         ("train ppo-cartpole --env Acrobot-v1", "Did you mean 'gymnax/Acrobot-v1'?"),
+        ("train ppo-cartpole --learning-rate.actr 1", "Did you mean 'actor'?"),
         ("train ppo-cartpole --seeds 0", "--seeds is 0"),
         ("train ppo-cartpole --out configs", "configs exists and is not a run"),
         ("train ppo-cartpole --checkpoint config", "Did you mean configs?"),
@@ -130,4 +139,4 @@ def test_a_mistake_gets_one_short_line(command, capsys, line, message):
     (said,) = capsys.readouterr().err.splitlines()
     assert message in said
     assert len(said) < 250
-    assert not Path("runs").exists()
+    assert not list(Path("runs").glob("*"))

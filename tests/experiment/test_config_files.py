@@ -54,6 +54,7 @@ def test_files_as_people_save_them(load, content):
         ("env_options.gravity: 3.7", {"env_options": {"gravity": 3.7}}),
         ("learning_rate.actor: 0.5", {"learning_rate": {"actor": 0.5, "critic": 1e-3}}),
         ("schedules: {gamma: cosine}", {"schedules": {"gamma": purerl.CosineSchedule()}}),
+        ("schedules: {gamma: cosine}\nschedules.gamma: null", {}),
         ("schedules.gamma.end: 0.5", {"schedules": {"gamma": purerl.LinearSchedule(end=0.5)}}),
     ],
 )

@@ -35,6 +35,11 @@ def test_awkward_trees_round_trip_in_a_relative_folder(item, monkeypatch):
     assert [x.dtype for x in jax.tree.leaves(restored)] == [x.dtype for x in jax.tree.leaves(TREE)]
 
 
+def test_a_path_that_looks_like_a_pattern(tmp_path):
+    write_item(path := tmp_path / "h=[64, 64]\\*" / "item", {}, TREE)
+    chex.assert_trees_all_equal(read_item(path).fill(TREE, ""), TREE)
+
+
 @pytest.mark.parametrize(
     ("template", "message"),
     [

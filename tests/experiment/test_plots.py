@@ -54,6 +54,11 @@ def test_a_panel_for_each_environment_and_labels_that_tell_runs_apart():
     assert first.lines[2].get_color() == second.lines[0].get_color()
 
 
+def test_runs_with_one_label_are_pooled():
+    (axes,) = purerl.plot({"PPO": [result([1, 2]), result([[2, 3], [6, 7]])]}).axes
+    assert (legend(axes), axes.lines[0].get_ydata().tolist()) == (["PPO (3 seeds)"], [3, 4])
+
+
 def test_a_label_stays_text():
     figure = purerl.plot({r"_$\nonsense$": result([1, 2])})
     figure.savefig(io.BytesIO())

@@ -15,6 +15,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import purerl
 from benchmarks.kills import outcome
 from purerl.experiment import checkpoints, folders
+from purerl.experiment.compilation_cache import compilation_cache
 from purerl.experiment.metrics_csv import read_metrics, write_metrics
 from purerl.experiment.runs import next_save
 from purerl.training import pacing, placement
@@ -147,6 +148,24 @@ def test_with_every_checkpoint_damaged_nothing_is_overwritten(copy):
     with pytest.raises(ValueError, match="no earlier checkpoint"):
         run(copy, resume=True)
     assert read_metrics(copy).steps[-1] == 768
+
+
+def test_emptied_checkpoints_do_not_cost_the_best(copy):
+    shutil.rmtree(copy / "checkpoints")
+    for call in (lambda: run(copy, resume=True), lambda: purerl.load(copy)):
+        with pytest.raises(FileNotFoundError, match=r"has been emptied.*best"):
+            call()
+    assert purerl.load(copy / "best")[0] == CFG
+
+
+def test_an_unfinished_cache_entry_is_dropped(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    (cache := tmp_path / "purerl/xla").mkdir(parents=True)
+    for name in ("a-cache", "a-atime", "b-cache"):
+        (cache / name).touch()
+    with compilation_cache():
+        assert names(cache) == {"a-cache", "a-atime"}
+    assert jax.config.jax_compilation_cache_dir is None
 
 
 def test_a_full_disk_ends_the_run_and_loses_no_checkpoint(quiet, tmp_path, monkeypatch):

@@ -22,8 +22,8 @@ def test_it_ranks_survives_divergence_and_skips_finished_points(tmp_path, capsys
     points = purerl.sweep(CFG, grid, 2, directory=tmp_path, metric="entropy", direction="min")
     assert [cfg.learning_rate for cfg, _ in points] == grid["learning_rate"]
     chex.assert_trees_all_equal(points[1][1], purerl.train_seeds(points[1][0], 2))
-    rows = [(row["rank"], row["learning_rate"]) for row in ranking(tmp_path)]
-    assert rows == [("1", "0.01"), ("2", "0.001"), ("diverged", "1e+30")]
+    rows = [(row["status"], row["learning_rate"]) for row in ranking(tmp_path)]
+    assert rows == [("ok", "0.01"), ("ok", "0.001"), ("diverged", "1e+30")]
     assert purerl.load_config(tmp_path / "best.yaml") == points[2][0]
     assert purerl.load(tmp_path / ranking(tmp_path)[0]["folder"])[0] == points[2][0]
     printed = capsys.readouterr()

@@ -164,7 +164,9 @@ def test_wrong_arguments_are_named():
         purerl.make_train({"env": "gymnax/CartPole-v1"})
 
 
-@pytest.mark.parametrize("env", ["gymnax/CartPole-v1", "brax/inverted_pendulum"])
+@pytest.mark.parametrize(
+    "env", ["gymnax/CartPole-v1", pytest.param("brax/inverted_pendulum", marks=pytest.mark.slow)]
+)
 def test_it_runs_with_x64(env):
     with jax.enable_x64():
         cfg = tiny(env, normalize_reward=True, desired_kl=0.01, eval_episodes=2, num_logs=1)

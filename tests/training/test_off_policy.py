@@ -108,6 +108,29 @@ def test_users_networks_learn_from_any_observation(actor):
     assert state.extras["replay"]["duration"][0] == 2
 
 
+@pytest.mark.parametrize("algorithm", [TD3Config, SACConfig])
+def test_no_two_steps_environments_or_batch_rows_share_their_noise(algorithm, monkeypatch):
+    draws, normal = [], jax.random.normal
+
+    def recorded(*arguments):
+        jax.debug.callback(lambda x: draws.append(tuple(np.ravel(x))), draw := normal(*arguments))
+        return draw
+
+    monkeypatch.setattr(jax.random, "normal", recorded)
+    cfg = tiny(Aim(), algorithm, total_timesteps=128, learning_starts=0, gradient_steps=2)
+    jax.block_until_ready(purerl.make_train(cfg)(KEY))
+    jax.effects_barrier()
+    assert len(set(draws)) == len(draws) >= 128 + 2 * 2 * cfg.batch_size
+
+
+def test_an_actor_without_a_tanh_is_held_to_the_bounds():
+    actor = nn.Dense(2, bias_init=nn.initializers.constant(3.0))
+    cfg = tiny(Aim(), DDPGConfig, total_timesteps=64 * 150, buffer_size=10_000, gradient_steps=8)
+    cfg = cfg.replace(networks={"actor": actor}, hidden_sizes=(32, 32), learning_rate=1e-2)
+    state = purerl.make_train(cfg)(KEY).state
+    np.testing.assert_allclose(purerl.make_policy(cfg, state)([0.0]), [3, -15], rtol=0.15)
+
+
 def test_means_cover_only_the_steps_that_were_taken():
     def metrics(num_logs):
         cfg = CONFIGS["td3"].replace(gradient_steps=1, total_timesteps=64 * 5, num_logs=num_logs)
@@ -155,6 +178,10 @@ def test_a_replay_that_cannot_fit_is_refused_before_compiling(compilations, monk
     with pytest.raises(ValueError, match=message):
         purerl.train_seeds(cfg, 4)
     with pytest.raises(ValueError, match=message):
+        purerl.sweep(cfg, {"n_step": [1, 2]}, 2)
+    with pytest.raises(ValueError, match=r"2 runs, with a copy for callbacks .* 1.4 GB"):
+        purerl.train_seeds(cfg, 2, callback=print)
+    with pytest.raises(ValueError, match=message):
         jax.eval_shape(jax.vmap(jax.vmap(purerl.make_train(cfg))), keys)
     assert not compilations
 
@@ -167,7 +194,7 @@ class Unbounded(Constant):
     ("algorithm", "env", "fields", "message"),
     [
         *[(a, Unbounded(), {}, "needs finite bounds") for a in (DDPGConfig, TD3Config, SACConfig)],
-        (SACConfig, Constant(), {}, "SACConfig takes a Box; use DQNConfig"),
+        (SACConfig, Constant(), {}, "SACConfig takes a Box; use PPOConfig"),
         (DQNConfig, Aim(), {}, "DQNConfig takes Discrete actions; use SACConfig"),
         (PQNConfig, Constant(), {"networks": {"actor": nn.Dense(2)}}, "unknown role 'actor'"),
         (DQNConfig, Constant(), {"networks": {"critic": nn.Dense(3)}}, "each of the 2 actions"),

@@ -17,6 +17,7 @@ TASKS = {
     "ppo-acrobot": (purerl.PPOConfig, "gymnax/Acrobot-v1", 500_000, -100),
     "ppo-pendulum": (purerl.PPOConfig, "gymnax/Pendulum-v1", 1_000_000, -250),
     "ppo-inverted-pendulum": (purerl.PPOConfig, "brax/inverted_pendulum", 2_000_000, 950),
+    "a2c-cartpole": (purerl.A2CConfig, "gymnax/CartPole-v1", 500_000, 475),
     "ddpg-pendulum": (purerl.DDPGConfig, "gymnax/Pendulum-v1", 30_000, -200),
     "td3-pendulum": (purerl.TD3Config, "gymnax/Pendulum-v1", 30_000, -200),
     "sac-pendulum": (purerl.SACConfig, "gymnax/Pendulum-v1", 30_000, -200),
@@ -57,7 +58,7 @@ def main():
     parser.add_argument("--seeds", type=int, nargs="+", default=range(5))
     parser.add_argument("--presets", action="store_true", help="the presets, not the defaults")
     args = parser.parse_args()
-    names = preset_names() if args.presets else TASKS
+    names = [name for name in TASKS if name in preset_names() or not args.presets]
     if unknown := [name for name in args.tasks if name not in names]:
         parser.error(f"no task {unknown[0]!r}; choose from {', '.join(names)}")
     rows = [learn(name, args.seeds, args.presets) for name in args.tasks or names]

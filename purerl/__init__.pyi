@@ -1,4 +1,5 @@
 # The public names. `__init__.py` reads this file too.
+from .agents.a2c import A2CConfig as A2CConfig
 from .agents.ddpg import DDPGConfig as DDPGConfig
 from .agents.ddpg import TD3Config as TD3Config
 from .agents.dqn import DQNConfig as DQNConfig
@@ -27,6 +28,7 @@ from .experiment.config_files import load_config as load_config
 from .experiment.config_files import preset as preset
 from .experiment.loading import load as load
 from .experiment.plots import plot as plot
+from .experiment.rendering import render as render
 from .experiment.runs import run as run
 from .experiment.sweeps import sweep as sweep
 from .training.agents import make_agent as make_agent

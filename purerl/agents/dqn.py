@@ -43,7 +43,8 @@ class _DQN(OffPolicyAgent):
         self, state: TrainState, memory: None, features: Any, key: jax.Array
     ) -> tuple[None, jax.Array]:
         q_values = self.networks.q_values(state.params, features)
-        return memory, epsilon_greedy(key, q_values, self.cfg._epsilon(state.iteration))
+        epsilon = self.cfg._epsilon(state.iteration)
+        return memory, epsilon_greedy(key, q_values, epsilon, features.mask)
 
     def exploration(self, state: TrainState) -> Metrics:
         return {

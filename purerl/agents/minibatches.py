@@ -36,11 +36,24 @@ def fit_minibatches(
     samples: Any,
     valid: jax.Array,
     key: jax.Array,
+    *,
+    as_sequences: bool = False,
 ) -> tuple[TrainState, Metrics]:
-    """Descend the mean of `terms(state, sample)["loss"]` over the valid samples, `[T, N]`."""
-    rows = valid.size
-    weight = valid * rows / jnp.maximum(valid.sum(dtype=jnp.float32), 1)
-    take = row_taker((samples, weight), valid.shape)
+    """Descend the mean of `terms(state, sample)["loss"]` over the valid samples, `[T, N]`.
+
+    With `as_sequences`, a sample is all the rows of one environment, and so are its terms.
+    """
+    weight = valid * valid.size / jnp.maximum(valid.sum(dtype=jnp.float32), 1)
+    if as_sequences:
+        rows = valid.shape[1]
+        if rows % cfg.num_minibatches:
+            raise ValueError(
+                f"num_minibatches is {cfg.num_minibatches}, and a recurrent network learns from "
+                f"whole environments; use a divisor of num_envs, which is {rows}."
+            )
+        take = row_taker(jax.tree.map(lambda x: x.swapaxes(0, 1), (samples, weight)), (rows,))
+    else:
+        rows, take = valid.size, row_taker((samples, weight), valid.shape)
 
     def loss(params: Any, indices: jax.Array) -> tuple[jax.Array, Metrics]:
         minibatch, weight = take(indices)

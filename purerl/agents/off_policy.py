@@ -18,6 +18,7 @@ from purerl.networks.roles import Params
 from purerl.ops.actions import from_env_units, to_env_units
 from purerl.ops.descent import Descent
 from purerl.ops.finite import finite_transitions, zero_nonfinite
+from purerl.ops.masks import random_allowed
 from purerl.ops.priorities import Priorities
 from purerl.ops.replay import Replay, Transition
 from purerl.ops.targets import polyak
@@ -144,10 +145,12 @@ class OffPolicyAgent:
                 return memory, in_env_units(self.networks.greedy(state.params, features))
             explore_key, random_key = jax.random.split(key)
             next_memory, action = self.explore(state, memory, features, explore_key)
+            mask = features.mask
+            random = space.sample(random_key) if mask is None else random_allowed(random_key, mask)
             return jax.tree.map(
                 lambda learned, random: jnp.where(self.is_learning(state), learned, random),
                 (next_memory, in_env_units(action)),
-                (memory, space.sample(random_key)),
+                (memory, random),
             )
 
         def in_env_units(action: jax.Array) -> jax.Array:

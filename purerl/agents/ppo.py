@@ -5,7 +5,8 @@ from typing import Annotated
 import jax
 import jax.numpy as jnp
 
-from purerl.agents.on_policy import OnPolicyConfig, Prediction, Sample
+from purerl.agents.on_policy import OnPolicyConfig
+from purerl.agents.samples import Prediction, Sample
 from purerl.core import checks
 from purerl.core.agent import Metrics
 from purerl.core.config import Limit

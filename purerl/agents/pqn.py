@@ -54,9 +54,10 @@ class _PQN:
     def act(
         self, state: TrainState, memory: None, row: Row, key: jax.Array, *, greedy: bool = False
     ) -> tuple[None, Row]:
-        q_values = jax.vmap(lambda obs: self._q_values(state, obs))(row["obs"])
+        features = jax.vmap(lambda obs: self._features(state, obs))(row["obs"])
+        q_values = jax.vmap(lambda x: self.networks.q_values(state.params, x))(features)
         epsilon = 0.0 if greedy else self.cfg._epsilon(state.iteration)
-        return memory, {"action": epsilon_greedy(key, q_values, epsilon)}
+        return memory, {"action": epsilon_greedy(key, q_values, epsilon, features.mask)}
 
     def update(
         self, state: TrainState, rollout: Rollout, key: jax.Array

@@ -13,6 +13,7 @@ _COMMANDS = {
     "train": "Train a preset, an algorithm or a config file, with logs and checkpoints.",
     "eval": "Play episodes with a saved policy.",
     "plot": "Draw the learning curves of runs.",
+    "render": "Write an episode of a saved policy as a GIF, an MP4 or a web page.",
     "sweep": "Train and rank every point of a grid.",
     "list": "Show the presets, the algorithms and the environments.",
 }
@@ -46,7 +47,7 @@ def main(argv: Sequence[str] | None = None) -> None:
 def _run(arguments: list[str]) -> None:
     name, *rest = arguments or ["--help"]
     if name in ("-h", "--help"):
-        commands = "\n".join(f"  {name:<7}{purpose}" for name, purpose in _COMMANDS.items())
+        commands = "\n".join(f"  {name:<8}{purpose}" for name, purpose in _COMMANDS.items())
         print(
             f"usage: purerl COMMAND ...\n\n{commands}\n\n`purerl COMMAND --help` shows its flags."
         )

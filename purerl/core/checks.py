@@ -89,6 +89,15 @@ def flag(name: str, value: Any) -> bool:
     return bool(value)
 
 
+def one_of(*names: str) -> Check:
+    def check(name: str, value: Any) -> str:
+        if str(value).lower() not in names:
+            raise ValueError(f"{name} is {value!r}. {suggest(value, names)}")
+        return str(value).lower()
+
+    return check
+
+
 def optional(check: Check) -> Check:
     return lambda name, value: None if value is None else check(name, value)
 

@@ -38,6 +38,27 @@ def _activation(name: str, value: Any) -> Any:
 Activation = Annotated[str | Callable[[Any], Any], _activation]
 
 
+def _conv_layer(name: str, value: Any) -> tuple[int, ...]:
+    if not isinstance(value, list | tuple) or len(value) != 3:
+        raise ValueError(
+            f"{name} is {value!r}; give each layer's channels, kernel and stride, as [[16, 3, 1]]."
+        )
+    return tuple(checks.count(name, number) for number in value)
+
+
+def _obs_groups(name: str, groups: Any) -> Mapping[str, Any]:
+    def group(name: str, value: Any) -> Any:
+        names = tuple(value) if isinstance(value, list | tuple) else (value,)
+        if not names or not all(isinstance(entry, str) for entry in names):
+            raise ValueError(f"{name} is {value!r}; use the name of an entry, or a list of them.")
+        return value if isinstance(value, str) else names
+
+    groups = checks.mapping_of(group, "{'actor': 'camera', 'critic': 'state'}")(name, groups)
+    for role in groups.keys() - (roles := {"actor", "critic"}):
+        raise ValueError(f"{name} has the unknown role {role!r}. {checks.suggest(role, roles)}")
+    return groups
+
+
 def _rate(name: str, value: Any) -> Any:
     if callable(value):
         raise ValueError(
@@ -81,6 +102,8 @@ class Config(FrozenTree):
         max_grad_norm: Each role's gradient is scaled down to this norm. None is off.
         hidden_sizes: The hidden layers of the built-in networks.
         activation: Their activation, by name or as a function.
+        conv_layers: The (channels, kernel, stride) of each layer of an encoder for images.
+        obs_groups: For a dict observation, the entries that "actor" and "critic" each see.
         normalize_obs: Standardise observations by their running moments.
         networks: Your own flax modules, by role.
         optimizer: `learning_rate -> optax optimiser`, or a dict of them by role. None is Adam.
@@ -104,6 +127,12 @@ class Config(FrozenTree):
         64,
     )
     activation: Activation = "tanh"
+    conv_layers: Annotated[
+        tuple[tuple[int, ...], ...], checks.sequence_of(_conv_layer, "[[16, 3, 1]]")
+    ] = ()
+    obs_groups: Annotated[Mapping[str, str | tuple[str, ...]], _obs_groups] = dataclasses.field(
+        default_factory=dict
+    )
     normalize_obs: Flag = True
     networks: Annotated[
         Mapping[str, nn.Module], checks.mapping_of(_module, "{'actor': MyActor()}")

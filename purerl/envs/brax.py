@@ -91,6 +91,13 @@ class BraxEnv(Env):
         extras = {name: value for name, value in state.metrics.items() if name != "reward"}
         return state, TimeStep(state.obs, state.reward, state.done, extras=extras)
 
+    def render_html(self, states: list[Any], repeats: int = 1) -> str:
+        """Brax's viewer, which loads its scripts from the web."""
+        from brax.io import html
+
+        system = self.env.sys.tree_replace({"opt.timestep": self.env.dt * repeats})
+        return html.render(system, [state.pipeline_state for state in states])
+
 
 def _unwrap(env: envs.Env) -> tuple[envs.Env, dict[str, Any]]:
     if not isinstance(env, envs.Wrapper):

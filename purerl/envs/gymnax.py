@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import gymnax
@@ -12,6 +13,7 @@ from gymnax.environments import environment, spaces
 from purerl.core import checks
 from purerl.core.env import Env, TimeStep
 from purerl.core.spaces import Box, Discrete
+from purerl.envs.gymnax_pictures import painter
 from purerl.envs.options import check_options, keywords
 
 
@@ -60,6 +62,9 @@ class GymnaxEnv(Env):
         with jax.ensure_compile_time_eval():
             self.observation_space = _observation_space(env.observation_space(params), obs)
             self.action_space = _action_space(env.name, env.action_space(params))
+        if (paint := painter(env)) is not None:
+            self.render = partial(paint, params=params)
+            self.render_fps = 50 if env.name == "CartPole-v1" else 15
 
     def reset(self, key: jax.Array) -> tuple[Any, Any]:
         obs, state = self.env.reset_env(key, self.params)

@@ -14,9 +14,9 @@ from purerl.core.env import Env
 from purerl.core.static import Static
 from purerl.envs.checked import CheckedEnv, checked
 
-# Each has a module of its name here, with `names`, `from_name` and `from_object`. They build under
-# `ensure_compile_time_eval`, since an environment made inside jit is remembered after the trace.
-_SUITES = ("brax", "gymnax")
+# Each has a module here with `names` and `from_name`, and the foreign ones with `from_object`. They
+# build under `ensure_compile_time_eval`, since an environment made inside jit outlives the trace.
+_SUITES = {"brax": "brax", "gymnax": "gymnax", "purerl": "own"}
 
 
 def make_env(id: Any, **options: Any) -> Env:
@@ -65,7 +65,7 @@ def _remembered(request: Static, x64: bool) -> CheckedEnv:
 
 
 def _adapter(suite: str) -> ModuleType:
-    return importlib.import_module(f"purerl.envs.{suite}")
+    return importlib.import_module(f"purerl.envs.{_SUITES[suite]}")
 
 
 def _suite_of(source: Any) -> str:
@@ -73,7 +73,7 @@ def _suite_of(source: Any) -> str:
         raise ValueError(f"env is the class {source.__name__}; pass an instance of it.")
     env = source[0] if isinstance(source, tuple) and len(source) == 2 else source
     for ancestor in type(env).__mro__:
-        if (package := ancestor.__module__.partition(".")[0]) in _SUITES:
+        if (package := ancestor.__module__.partition(".")[0]) in _SUITES.keys() - {"purerl"}:
             return package
     raise ValueError(
         f"env is {source!r}; use an id such as 'gymnax/CartPole-v1', a subclass of purerl.Env, "

@@ -47,3 +47,7 @@ class ActionRepeat(Wrapper):
         empty = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes)
         (state, total), _ = jax.lax.scan(add, (state, empty), jax.random.split(key, self.repeats))
         return (state, time + total.duration), total
+
+    def render_html(self, states: list[Any]) -> str:
+        env: Any = self.env
+        return env.render_html([state for state, _ in states], self.repeats)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from purerl.agents.a2c import A2CConfig
 from purerl.agents.ddpg import DDPGConfig, TD3Config
 from purerl.agents.dqn import DQNConfig
 from purerl.agents.ppo import PPOConfig
@@ -11,6 +12,7 @@ from purerl.core import checks
 from purerl.core.config import Config
 
 ALGORITHMS: dict[str, type[Config]] = {
+    "a2c": A2CConfig,
     "ddpg": DDPGConfig,
     "dqn": DQNConfig,
     "ppo": PPOConfig,

@@ -67,8 +67,9 @@ def _with_entry(tree: Any, where: list[str], path: list[str], value: Any) -> Any
 
 def _as_meant(algorithm: type[Config], written: Mapping[str, Any]) -> dict[str, Any]:
     defaults = {field.name: field.default for field in dataclasses.fields(algorithm)}
+    defaults["critic_hidden_sizes"] = ()  # Its default does not show that it is a sequence.
     fields = {name: _value(value, defaults[name]) for name, value in written.items()}
-    for name in fields.keys() & {"env_options", "networks", "schedules"}:
+    for name in fields.keys() & {"env_options", "networks", "obs_groups", "schedules"}:
         fields[name] = {} if fields[name] is None else with_arrays(fields[name])
     if isinstance(schedules := fields.get("schedules"), Mapping):
         fields["schedules"] = {

@@ -3,51 +3,82 @@
 import math
 from typing import Any
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from purerl.core import checks
 from purerl.core.config import Config
 from purerl.core.env import EnvSpec
 from purerl.core.spaces import Box, Discrete
-from purerl.networks.distributions import ActionDistribution, Categorical, FromDistrax, Gaussian
+from purerl.networks.distributions import (
+    ActionDistribution,
+    Categorical,
+    FromDistrax,
+    Gaussian,
+    MultiCategorical,
+)
 from purerl.networks.mlp import MLP
+from purerl.networks.recurrent import RecurrentEncoder, is_recurrent
 from purerl.networks.roles import Networks, Params, check_size, describe, hidden_layers
+from purerl.networks.views import Features, choices
+from purerl.ops.masks import forbid
 
 
 class ActorCritic(Networks):
-    def __init__(self, cfg: Config, spec: EnvSpec) -> None:
-        space = spec.action_space
-        if not isinstance(space, Box | Discrete):
-            raise ValueError(
-                f"The action space is {space}, and {type(cfg).__name__} takes Discrete "
-                "or Box actions; number the combinations in a Wrapper."
-            )
-        self.output_size = space.n if isinstance(space, Discrete) else math.prod(space.shape)
-        actor = MLP(*hidden_layers(cfg), self.output_size, output_gain=0.01)
-        super().__init__(cfg, spec, {"actor": actor, "critic": MLP(*hidden_layers(cfg), 1)})
+    """`cell` is the kind and the size of a built-in recurrent layer, if there is one."""
 
-    def actor_output(self, params: Params, features: Any) -> Any:
-        """Logits, means, or a user's distribution."""
-        return self._apply("actor", params["actor"], features)
+    def __init__(
+        self, cfg: Config, spec: EnvSpec, critic: MLP, cell: tuple[str, int] | None
+    ) -> None:
+        self._choices, self._cell = choices(spec.action_space), cell
+        self.output_size = sum(self._choices) or math.prod(spec.action_space.shape)
+        actor = MLP(*hidden_layers(cfg), self.output_size, 0.01, critic.initialization)
+        super().__init__(cfg, spec, {"actor": actor, "critic": critic})
 
-    def policy(self, params: Params, actor_output: Any) -> ActionDistribution:
+    def policy(
+        self, params: Params, actor_output: Any, mask: jax.Array | None
+    ) -> ActionDistribution:
+        """`actor_output` is logits, means, or a user's distribution."""
         space = self.spec.action_space
         if not checks.is_array(actor_output):
-            return FromDistrax(actor_output)
+            if mask is None:
+                return FromDistrax(actor_output)
+            actor_output = actor_output.logits
         if isinstance(space, Box):
             return Gaussian(actor_output.reshape(space.shape), params["actor"]["log_deviation"])
-        return Categorical(actor_output.ravel())
+        if isinstance(space, Discrete):
+            return Categorical(forbid(actor_output.ravel(), mask))
+        edges = np.cumsum(self._choices)[:-1]
+        masks = [None] * len(self._choices) if mask is None else jnp.split(mask, edges)
+        logits = map(forbid, jnp.split(actor_output.ravel(), edges), masks)
+        return MultiCategorical(tuple(map(Categorical, logits)))
 
-    def value(self, params: Params, features: Any) -> jax.Array:
-        return self._apply("critic", params["critic"], features).reshape(()).astype(jnp.float32)
+    def value(self, params: Params, memory: Any, features: Features) -> tuple[Any, jax.Array]:
+        memory, value = self.run("critic", params, memory, features.critic)
+        return memory, value.reshape(()).astype(jnp.float32)
 
-    def _init_role(self, role: str, key: jax.Array, features: Any) -> Params:
-        output, params = self._init_module(role, key, features)
+    def _encoder(self, cfg: Config) -> nn.Module | None:
+        encoder = super()._encoder(cfg)
+        if self._cell is None:
+            return encoder
+        if encoder is not None and is_recurrent(encoder):
+            raise ValueError("recurrent is set, and networks['encoder'] is recurrent; keep one.")
+        return RecurrentEncoder(encoder, *self._cell, hidden_layers(cfg)[1])
+
+    def _init_role(self, role: str, key: jax.Array, features: Features) -> Params:
+        output, params = self._init_module(role, key, getattr(features, role))
         if role == "critic":
             check_size(role, output, 1, "one number")
             return params
         self._check_actor(output, key)
+        logits = output if checks.is_array(output) else getattr(output, "logits", ())
+        if features.mask is not None and np.size(logits) != self.output_size:
+            raise ValueError(
+                f"networks['actor'] returns {describe(output)}, which cannot be masked; "
+                f"return {self.output_size} logits."
+            )
         if isinstance(self.spec.action_space, Box) and checks.is_array(output):
             params["log_deviation"] = jnp.zeros(self.spec.action_space.shape, jnp.float32)
         return params
@@ -62,7 +93,8 @@ class ActorCritic(Networks):
                 draw is not None
                 and draw.shape == space.shape
                 and jnp.issubdtype(draw.dtype, jnp.floating) == isinstance(space, Box)
-                and getattr(output, "num_categories", self.output_size) == self.output_size
+                and set(self._choices)
+                <= {getattr(output, "num_categories", n) for n in self._choices}
             )
         if not fits:
             raise ValueError(

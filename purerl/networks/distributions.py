@@ -49,6 +49,29 @@ class Categorical:
 
 
 @dataclasses.dataclass(frozen=True)
+class MultiCategorical:
+    """Independent in each entry."""
+
+    parts: tuple[Categorical, ...]
+
+    def sample(self, key: jax.Array) -> jax.Array:
+        keys = jax.random.split(key, len(self.parts))
+        return jnp.stack([part.sample(keys[index]) for index, part in enumerate(self.parts)])
+
+    def mode(self) -> jax.Array:
+        return jnp.stack([part.mode() for part in self.parts])
+
+    def log_prob(self, raw_action: jax.Array) -> jax.Array:
+        return jnp.stack(list(map(Categorical.log_prob, self.parts, raw_action))).sum()
+
+    def entropy(self, raw_action: jax.Array) -> jax.Array:
+        return jnp.stack(list(map(Categorical.entropy, self.parts, raw_action))).sum()
+
+    def squash(self, raw_action: jax.Array) -> jax.Array:
+        return raw_action
+
+
+@dataclasses.dataclass(frozen=True)
 class Gaussian:
     """Independent in each entry."""
 

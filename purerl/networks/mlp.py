@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from purerl.ops.dense import dense_product
-from purerl.ops.initializers import lecun_matrices, orthogonal_matrices
+from purerl.ops.initializers import lecun_matrices, orthogonal_matrices, uniform_layers
 
 
 class MLP(nn.Module):
@@ -21,7 +21,9 @@ class MLP(nn.Module):
         activation: What follows each of them.
         output_size: The width of the last layer.
         output_gain: The scale of its initial weights.
-        orthogonal: Start with orthogonal weights, and otherwise as `nn.Dense` does.
+        initialization: "orthogonal", "lecun" as in `nn.Dense`, or "uniform" as in PyTorch, which
+            has no gain.
+        spectral_norm: Divide the weights of a last layer of width 1 by their length.
         layer_norm: Normalise each hidden layer before its activation.
         squashed: End with a tanh.
     """
@@ -30,7 +32,8 @@ class MLP(nn.Module):
     activation: Callable[[jax.Array], jax.Array]
     output_size: int
     output_gain: float = 1.0
-    orthogonal: bool = True
+    initialization: str = "orthogonal"
+    spectral_norm: bool = False
     layer_norm: bool = False
     squashed: bool = False
 
@@ -48,7 +51,10 @@ class MLP(nn.Module):
     @nn.nowrap
     def _dense(self, index: int, x: jax.Array) -> jax.Array:
         layer: Any = self.get_variable("params", f"Dense_{index}")
-        return dense_product(x, layer["kernel"]) + layer["bias"]
+        kernel = layer["kernel"]
+        if self.spectral_norm and index == len(self.hidden_sizes):
+            kernel = kernel / jnp.linalg.norm(kernel)
+        return dense_product(x, kernel) + layer["bias"]
 
     @nn.nowrap
     def _finish(self, x: jax.Array) -> jax.Array:
@@ -60,11 +66,18 @@ class MLP(nn.Module):
 
     def _make_layers(self, input_size: int) -> None:
         shapes = list(pairwise((input_size, *self.hidden_sizes, self._last_width())))
-        draw, gain = (orthogonal_matrices, math.sqrt(2)) if self.orthogonal else (lecun_matrices, 1)
+        for index, (kernel, bias) in enumerate(self._draw(self.make_rng("params"), shapes)):
+            self.put_variable("params", f"Dense_{index}", {"kernel": kernel, "bias": bias})
+
+    @nn.nowrap
+    def _draw(self, key: jax.Array, shapes: list[tuple[int, int]]) -> list[tuple[Any, Any]]:
+        if self.initialization == "uniform":
+            return uniform_layers(key, shapes)
+        is_orthogonal = self.initialization == "orthogonal"
+        draw, gain = (orthogonal_matrices, math.sqrt(2)) if is_orthogonal else (lecun_matrices, 1)
         gains = [gain] * len(self.hidden_sizes) + [self.output_gain]
-        for index, kernel in enumerate(draw(self.make_rng("params"), shapes)):
-            layer = {"kernel": gains[index] * kernel, "bias": jnp.zeros_like(kernel[0])}
-            self.put_variable("params", f"Dense_{index}", layer)
+        kernels = zip(gains, draw(key, shapes), strict=True)
+        return [(gain * kernel, jnp.zeros_like(kernel[0])) for gain, kernel in kernels]
 
 
 class DuelingMLP(MLP):

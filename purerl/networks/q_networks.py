@@ -1,8 +1,10 @@
 """Action values: of every discrete action at once, or of one continuous action with its actor."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax.lax import stop_gradient
@@ -16,7 +18,9 @@ from purerl.networks.distributions import ActionDistribution, FromDistrax, Gauss
 from purerl.networks.inputs import batch_shape, over_batch
 from purerl.networks.mlp import MLP, DuelingMLP
 from purerl.networks.roles import Networks, Params, check_size, describe, hidden_layers
+from purerl.networks.views import Features
 from purerl.ops.actions import from_env_units
+from purerl.ops.masks import forbid
 
 _LOG_DEVIATION_RANGE = (-5.0, 2.0)
 
@@ -24,10 +28,27 @@ _LOG_DEVIATION_RANGE = (-5.0, 2.0)
 class QNetworks(Networks):
     """`q` and `greedy` take the features of one observation."""
 
-    def q(self, params: Params, features: Any, action: jax.Array) -> jax.Array:
+    def __init__(self, cfg: Config, spec: EnvSpec, built_in: Mapping[str, nn.Module]) -> None:
+        super().__init__(cfg, spec, built_in)
+        for role in self.recurrent_roles:
+            raise ValueError(
+                f"networks[{role!r}] is recurrent, and {type(cfg).__name__} learns from single "
+                "transitions; use PPOConfig or A2CConfig."
+            )
+        groups = {frozenset(self.view.entries(role)) for role in ("actor", "critic")}
+        if {"encoder", "actor"} <= set(self.roles) and len(groups) > 1:
+            raise ValueError(
+                f"obs_groups is {dict(cfg.obs_groups)}, and in {type(cfg).__name__} only the "
+                "critic trains the encoder; give both the same entries, or use no encoder."
+            )
+
+    def features(self, params: Params, obs_moments: Any, obs: Any) -> Features:
+        return self.encode(params, None, self.view(obs_moments, obs))[1]
+
+    def q(self, params: Params, features: Features, action: jax.Array) -> jax.Array:
         raise NotImplementedError
 
-    def greedy(self, params: Params, features: Any) -> jax.Array:
+    def greedy(self, params: Params, features: Features) -> jax.Array:
         raise NotImplementedError
 
     def value(self, state: TrainState, obs: Any, action: Any = None) -> jax.Array:
@@ -52,7 +73,7 @@ class QNetworks(Networks):
 
 
 class DiscreteQ(QNetworks):
-    """A critic that gives a value for each action."""
+    """A critic that gives a value for each action. It acts, so it sees the actor's entries."""
 
     def __init__(
         self, cfg: Config, spec: EnvSpec, *, dueling: bool = False, layer_norm: bool = False
@@ -64,21 +85,32 @@ class DiscreteQ(QNetworks):
             )
         self.size = spec.action_space.n
         module = DuelingMLP if dueling else MLP
-        critic = module(*hidden_layers(cfg), self.size, orthogonal=False, layer_norm=layer_norm)
+        critic = module(
+            *hidden_layers(cfg), self.size, initialization="lecun", layer_norm=layer_norm
+        )
+        if "critic" in cfg.obs_groups:
+            raise ValueError(
+                f"obs_groups has 'critic', and {type(cfg).__name__}'s one network also acts; "
+                "name its entries under 'actor'."
+            )
         super().__init__(cfg, spec, {"critic": critic})
 
-    def q_values(self, params: Params, features: Any) -> jax.Array:
-        return self._apply("critic", params["critic"], features).ravel().astype(jnp.float32)
+    def q_values(self, params: Params, features: Features) -> jax.Array:
+        """Minus infinity for a forbidden action."""
+        return forbid(self._unmasked(params, features), features.mask)
 
-    def q(self, params: Params, features: Any, action: jax.Array) -> jax.Array:
+    def q(self, params: Params, features: Features, action: jax.Array) -> jax.Array:
         # Not an index, whose gradient is a scatter.
-        return jnp.where(jnp.arange(self.size) == action, self.q_values(params, features), 0).sum()
+        return jnp.where(jnp.arange(self.size) == action, self._unmasked(params, features), 0).sum()
 
-    def greedy(self, params: Params, features: Any) -> jax.Array:
+    def greedy(self, params: Params, features: Features) -> jax.Array:
         return self.q_values(params, features).argmax().astype(jnp.int32)
 
-    def _init_role(self, role: str, key: jax.Array, features: Any) -> Params:
-        output, params = self._init_module(role, key, features)
+    def _unmasked(self, params: Params, features: Features) -> jax.Array:
+        return self._apply("critic", params["critic"], features.actor).ravel().astype(jnp.float32)
+
+    def _init_role(self, role: str, key: jax.Array, features: Features) -> Params:
+        output, params = self._init_module(role, key, features.actor)
         check_size(role, output, self.size, f"a value for each of the {self.size} actions")
         return params
 
@@ -103,10 +135,10 @@ class ContinuousQ(QNetworks):
             )
         self.shape, self.size, self.twins = space.shape, math.prod(space.shape), twins
         self._has_users_actor = "actor" in cfg.networks
-        critic = MLP(*hidden_layers(cfg), 1, orthogonal=False)
+        critic = MLP(*hidden_layers(cfg), 1, initialization="lecun")
         super().__init__(cfg, spec, {"actor": self._built_in_actor(cfg), "critic": critic})
 
-    def q(self, params: Params, features: Any, action: jax.Array) -> jax.Array:
+    def q(self, params: Params, features: Features, action: jax.Array) -> jax.Array:
         """A vector with each critic's value."""
         critics = params["critic"]
         if not self.twins:
@@ -115,16 +147,16 @@ class ContinuousQ(QNetworks):
         inputs = jax.tree.map(lambda x: jnp.broadcast_to(x, (2, *x.shape)), (features, action))
         return jax.vmap(self._q)(critics, *inputs)
 
-    def first_q(self, params: Params, features: Any, action: jax.Array) -> jax.Array:
+    def first_q(self, params: Params, features: Features, action: jax.Array) -> jax.Array:
         critic = jax.tree.map(lambda x: x[0], params["critic"]) if self.twins else params["critic"]
         return self._q(critic, features, action)
 
-    def greedy(self, params: Params, features: Any) -> jax.Array:
+    def greedy(self, params: Params, features: Features) -> jax.Array:
         return self.bounded_action(params, features)[0]
 
-    def bounded_action(self, params: Params, features: Any) -> tuple[jax.Array, Any]:
+    def bounded_action(self, params: Params, features: Features) -> tuple[jax.Array, Any]:
         """The action, and the squared distance by which a user's actor overshot the bounds."""
-        output = self._apply("actor", params["actor"], features)
+        output = self._apply("actor", params["actor"], features.actor)
         output = output.reshape(self.shape).astype(jnp.float32)
         if not self._has_users_actor:
             return output, 0.0
@@ -132,16 +164,17 @@ class ContinuousQ(QNetworks):
         # The critic's gradient passes through the clip, or an actor beyond it would never return.
         return clipped + (output - stop_gradient(output)), jnp.square(output - clipped).sum()
 
-    def _q(self, critic: Any, features: Any, action: jax.Array) -> jax.Array:
-        return self._apply("critic", critic, features, action).reshape(()).astype(jnp.float32)
+    def _q(self, critic: Any, features: Features, action: jax.Array) -> jax.Array:
+        value = self._apply("critic", critic, features.critic, action)
+        return value.reshape(()).astype(jnp.float32)
 
     def _built_in_actor(self, cfg: Config) -> MLP:
-        return MLP(*hidden_layers(cfg), self.size, orthogonal=False, squashed=True)
+        return MLP(*hidden_layers(cfg), self.size, initialization="lecun", squashed=True)
 
-    def _init_role(self, role: str, key: jax.Array, features: Any) -> Params:
+    def _init_role(self, role: str, key: jax.Array, features: Features) -> Params:
         def init_critic(key: jax.Array) -> Params:
             output, params = self._init_module(
-                role, key, features, jnp.zeros(self.shape, "float32")
+                role, key, features.critic, jnp.zeros(self.shape, "float32")
             )
             check_size(role, output, 1, "one number")
             return params
@@ -150,8 +183,8 @@ class ContinuousQ(QNetworks):
             return self._init_actor(key, features)
         return jax.lax.map(init_critic, jax.random.split(key)) if self.twins else init_critic(key)
 
-    def _init_actor(self, key: jax.Array, features: Any) -> Params:
-        output, params = self._init_module("actor", key, features)
+    def _init_actor(self, key: jax.Array, features: Features) -> Params:
+        output, params = self._init_module("actor", key, features.actor)
         check_size("actor", output, self.size, "an action in [-1, 1], by a tanh")
         return params
 
@@ -162,8 +195,8 @@ class SoftQ(ContinuousQ):
     def __init__(self, cfg: Config, spec: EnvSpec) -> None:
         super().__init__(cfg, spec, twins=True)
 
-    def policy(self, params: Params, features: Any) -> ActionDistribution:
-        output = self._apply("actor", params["actor"], features)
+    def policy(self, params: Params, features: Features) -> ActionDistribution:
+        output = self._apply("actor", params["actor"], features.actor)
         if not checks.is_array(output):
             policy = FromDistrax(output)
             return policy if policy.bijectors else Squashed(policy)
@@ -173,15 +206,15 @@ class SoftQ(ContinuousQ):
             mean, log_deviation = output.reshape(2, *self.shape)
         return Squashed(Gaussian(mean, jnp.clip(log_deviation, *_LOG_DEVIATION_RANGE)))
 
-    def greedy(self, params: Params, features: Any) -> jax.Array:
+    def greedy(self, params: Params, features: Features) -> jax.Array:
         policy = self.policy(params, features)
         return policy.squash(policy.mode())
 
     def _built_in_actor(self, cfg: Config) -> MLP:
-        return MLP(*hidden_layers(cfg), 2 * self.size, orthogonal=False)
+        return MLP(*hidden_layers(cfg), 2 * self.size, initialization="lecun")
 
-    def _init_actor(self, key: jax.Array, features: Any) -> Params:
-        output, params = self._init_module("actor", key, features)
+    def _init_actor(self, key: jax.Array, features: Features) -> Params:
+        output, params = self._init_module("actor", key, features.actor)
         if checks.is_array(output):
             fits = output.size in (self.size, 2 * self.size)
             if output.size == self.size:

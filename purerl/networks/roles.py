@@ -1,6 +1,7 @@
 """Flax modules by role, built in or the user's. What every agent's networks have in common."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import flax.linen as nn
@@ -10,14 +11,19 @@ import jax.numpy as jnp
 from purerl.core import checks, spaces
 from purerl.core.config import Config
 from purerl.core.env import EnvSpec
-from purerl.networks.inputs import network_input
+from purerl.networks.cnn import CNN
+from purerl.networks.recurrent import first_memory, is_recurrent
+from purerl.networks.views import Features, View
 from purerl.ops.lanes import lane_by_lane_on_cpu
 
 Params = dict[str, Any]
 
 
 class Networks:
-    """The `built_in` modules, unless the config replaces them. An encoder feeds all the others."""
+    """The `built_in` modules, unless the config replaces them. An encoder feeds all the others.
+
+    Memory is a dict with an entry for each recurrent role, or None if there is none.
+    """
 
     def __init__(self, cfg: Config, spec: EnvSpec, built_in: Mapping[str, nn.Module]) -> None:
         known = ("encoder", *built_in)
@@ -26,44 +32,74 @@ class Networks:
                 raise ValueError(
                     f"networks has the unknown role {role!r}. {checks.suggest(role, known)}"
                 )
-        if isinstance(spec.observation_space, Mapping) and "action_mask" in spec.observation_space:
-            raise ValueError(
-                f"The observation has an 'action_mask', which {type(cfg).__name__} does not apply; "
-                "rename the entry, and set the forbidden logits to -inf in your own actor."
-            )
-        self.spec = spec
-        self.modules: Mapping[str, nn.Module] = {**built_in, **cfg.networks}
+        self.spec, self.view = spec, View(cfg, spec)
+        self.modules = {**built_in, **cfg.networks}
+        if (encoder := self._encoder(cfg)) is not None:
+            self.modules["encoder"] = encoder
         self.roles = tuple(role for role in known if role in self.modules)
+        self.recurrent_roles = tuple(r for r in self.roles if is_recurrent(self.modules[r]))
 
     def init(self, key: jax.Array) -> Params:
         """Parameters by role. Refuses a module whose output does not fit."""
         return lane_by_lane_on_cpu(self._init)(key)
 
-    def features(self, params: Params, obs_moments: Any, obs: Any) -> Any:
-        """What the actor and the critic see of one raw observation."""
-        x = network_input(self.spec.observation_space, obs_moments, obs)
-        return self._apply("encoder", params["encoder"], x) if "encoder" in self.modules else x
+    def first_memory(self) -> Any:
+        """Of one environment, as its episode begins."""
+        if not self.recurrent_roles:
+            return None
+        seen = features = self._blank_view()
+        if "encoder" in self.modules and self.recurrent_roles != ("encoder",):
+            init = partial(self._init_module, "encoder")
+            features = self.view.encoded(
+                seen, jax.eval_shape(init, jax.random.key(0), seen.actor)[0]
+            )
+        inputs = {"encoder": seen.actor, "actor": features.actor, "critic": features.critic}
+        return {
+            role: first_memory(self.modules[role], inputs[role]) for role in self.recurrent_roles
+        }
+
+    def encode(self, params: Params, memory: Any, seen: Features) -> tuple[Any, Features]:
+        if "encoder" not in self.modules:
+            return memory, seen
+        memory, encoding = self.run("encoder", params, memory, seen.actor)
+        return memory, self.view.encoded(seen, encoding)
+
+    def run(self, role: str, params: Params, memory: Any, x: Any) -> tuple[Any, Any]:
+        if role not in self.recurrent_roles:
+            return memory, self._apply(role, params[role], x)
+        own_memory, output = self._apply(role, params[role], memory[role], x)
+        return memory | {role: own_memory}, output
+
+    def _encoder(self, cfg: Config) -> nn.Module | None:
+        if cfg.conv_layers and "encoder" in cfg.networks:
+            raise ValueError("conv_layers and networks['encoder'] are both set; keep one.")
+        cnn = CNN(cfg.conv_layers, hidden_layers(cfg)[1]) if cfg.conv_layers else None
+        return cfg.networks.get("encoder", cnn)
 
     def _apply(self, role: str, params: Any, *inputs: Any) -> Any:
         return self.modules[role].apply({"params": params}, *inputs)
 
+    def _blank_view(self) -> Features:
+        return self.view(None, spaces.zeros(self.spec.observation_space))
+
     def _init(self, key: jax.Array) -> Params:
-        space = self.spec.observation_space
-        x = network_input(space, None, spaces.zeros(space))
-        params = {}
+        features, params = self._blank_view(), {}
         for role, role_key in zip(self.roles, jax.random.split(key, len(self.roles)), strict=True):
             if role == "encoder":
-                x, params[role] = self._init_module(role, role_key, x)
+                encoding, params[role] = self._init_module(role, role_key, features.actor)
+                features = self.view.encoded(features, encoding)
             else:
-                params[role] = self._init_role(role, role_key, x)
+                params[role] = self._init_role(role, role_key, features)
         return params
 
-    def _init_role(self, role: str, key: jax.Array, features: Any) -> Any:
+    def _init_role(self, role: str, key: jax.Array, features: Features) -> Any:
         raise NotImplementedError
 
     def _init_module(self, role: str, key: jax.Array, *inputs: Any) -> tuple[Any, Params]:
+        module = self.modules[role]
         try:
-            output, variables = self.modules[role].init_with_output(key, *inputs)
+            memory = [first_memory(module, inputs[0])] if role in self.recurrent_roles else []
+            output, variables = module.init_with_output(key, *memory, *inputs)
         except Exception as error:
             given = "one observation" + " and one action" * (len(inputs) - 1)
             shapes = ", ".join(str(jax.tree.map(jnp.shape, x)) for x in inputs)
@@ -74,7 +110,21 @@ class Networks:
                 f"networks[{role!r}] keeps {other[0]!r} beside its parameters, which nothing would "
                 "update; use layers without such state, such as nn.LayerNorm for nn.BatchNorm."
             )
+        if memory:
+            output = _without_memory(role, output, memory[0])
         return output, dict(variables.get("params", {}))
+
+
+def _without_memory(role: str, output: Any, memory: Any) -> Any:
+    def form(tree: Any) -> Any:
+        return jax.tree.map(lambda x: f"{x.dtype}{list(x.shape)}", tree)
+
+    if not (isinstance(output, tuple) and len(output) == 2 and form(output[0]) == form(memory)):
+        raise ValueError(
+            f"networks[{role!r}] has initialize_carry, so it must return `memory, output`, "
+            f"with a memory like the first, which is {form(memory)}."
+        )
+    return output[1]
 
 
 def hidden_layers(cfg: Config) -> tuple[tuple[int, ...], Callable[[jax.Array], jax.Array]]:

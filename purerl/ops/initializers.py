@@ -28,6 +28,17 @@ def orthogonal_matrices(key: jax.Array, shapes: Sequence[tuple[int, int]]) -> li
     ]
 
 
+def uniform_layers(
+    key: jax.Array, shapes: Sequence[tuple[int, int]]
+) -> list[tuple[jax.Array, jax.Array]]:
+    """Kernels and biases as PyTorch draws them: uniform within 1 / sqrt(rows)."""
+    sizes = np.array([(rows + 1) * columns for rows, columns in shapes])
+    draws = jax.random.uniform(key, (sizes.sum(),), jnp.float32, -1, 1)
+    parts = jnp.split(jax.lax.optimization_barrier(draws), sizes.cumsum()[:-1])
+    layers = [x.reshape(-1, n) * rows**-0.5 for x, (rows, n) in zip(parts, shapes, strict=True)]
+    return [(layer[:-1], layer[-1]) for layer in layers]
+
+
 def lecun_matrices(key: jax.Array, shapes: Sequence[tuple[int, int]]) -> list[jax.Array]:
     """Matrices drawn as `nn.Dense` draws them: truncated normal, of variance 1 / rows."""
     sizes = np.prod(shapes, axis=1)

@@ -1,4 +1,4 @@
-"""Minibatch orders."""
+"""Random orders and subsets."""
 
 import math
 from collections.abc import Callable
@@ -18,6 +18,20 @@ def permutations(key: jax.Array, count: int, size: int) -> jax.Array:
         cpu=lambda key: _by_swapping(key, count, size),
         default=lambda key: _by_sorting(key, count, size),
     )
+
+
+def random_subset(key: jax.Array, size: int, count: jax.Array) -> jax.Array:
+    """`size` booleans, of which a uniformly random `count` are True.
+
+    This is selection sampling (Knuth's algorithm S), since a CPU sorts slowly.
+    """
+
+    def decide(wanted: jax.Array, cell: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        is_taken = jax.lax.rem(*cell) < wanted
+        return wanted - is_taken, is_taken
+
+    cells = jax.random.bits(key, (size,), jnp.uint32), jnp.arange(size, 0, -1, dtype=jnp.uint32)
+    return jax.lax.scan(decide, count.astype(jnp.uint32), cells)[1]
 
 
 def row_taker(tree: Any, shape: tuple[int, ...]) -> Callable[[jax.Array], Any]:

@@ -85,6 +85,8 @@ def test_train_resume_warm_start_eval_plot_and_sweep(command):
     assert json.loads(Path("runs/ppo-cartpole-2/run.json").read_text())["warm_start"]
 
     assert re.match(r"seed 3 at 256 steps: return \d.*\nseed 4", command("eval runs/ppo-cartpole"))
+    assert command("render runs/ppo-cartpole --max-steps 2") == "Saved episode.gif\n"
+    assert Path("episode.gif").read_bytes().startswith(b"GIF")
     command("plot runs --out curves.svg")
     assert "learning_rate=0.0 (2 seeds)" in Path("curves.svg").read_text()
 

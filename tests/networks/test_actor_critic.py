@@ -64,19 +64,6 @@ def test_a_misfit_is_named_before_compiling(fields, message, compilations):
     assert not compilations
 
 
-@pytest.mark.parametrize(
-    ("spaces", "message"),
-    [
-        ({"action_space": purerl.MultiDiscrete((2, 3))}, "takes Discrete or Box actions"),
-        ({"observation_space": {"action_mask": purerl.Box(0, 1, (2,), bool)}}, "action_mask"),
-    ],
-)
-def test_what_the_networks_cannot_honour_is_refused(spaces, message):
-    spec = {"observation_space": purerl.Discrete(2), "action_space": purerl.Discrete(2)} | spaces
-    with pytest.raises(ValueError, match=message):
-        tiny(Constant()).build(purerl.EnvSpec(**spec))
-
-
 def test_a_distribution_without_an_entropy_is_refused():
     class Mixture(nn.Module):
         def __call__(self, x):

@@ -1,0 +1,34 @@
+"""`purerl render`."""
+
+from purerl.cli.main import Parser
+from purerl.envs.registry import checked_env
+from purerl.experiment.compilation_cache import compilation_cache
+from purerl.experiment.loading import load
+from purerl.experiment.rendering import file_kinds, render
+
+
+def main(parser: Parser, arguments: list[str]) -> None:
+    add = parser.add_argument
+    add("directory", metavar="DIR", help="a run folder, its best/, or a checkpoint")
+    add("--out", metavar="FILE", help="a .gif or .mp4, or for Brax .html [episode.gif or .html]")
+    add("--seed", type=int, metavar="S", help="the policy of this seed [the first]")
+    add("--episode", type=int, default=0, metavar="N", help="the seed of the episode [0]")
+    add("--sample", action="store_true", help="explore as in training, and do not act greedily")
+    add("--untrained", action="store_true", help="a fresh policy for the run's config")
+    add("--max-steps", type=int, default=1_000, metavar="N", help="[1000]")
+    add("--fps", type=float, help="steps shown in a second")
+    parsed = parser.parse(arguments)
+
+    cfg, state = load(parsed.directory, parsed.seed)
+    kinds = file_kinds(checked_env(cfg.env, cfg.env_options)) or [".gif"]
+    with compilation_cache():
+        rendering = render(
+            cfg,
+            None if parsed.untrained else state,
+            parsed.out or f"episode{kinds[0]}",
+            seed=parsed.episode,
+            greedy=not parsed.sample,
+            max_steps=parsed.max_steps,
+            fps=parsed.fps,
+        )
+    print(f"Saved {rendering.path}")

@@ -1,0 +1,22 @@
+"""The environments that come with purerl, as the suite "purerl"."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from purerl.core import checks
+from purerl.core.env import Env
+from purerl.envs.factory.env import Factory
+from purerl.envs.options import check_options, keywords
+
+_ENVS = {"Factory": Factory}
+
+
+def names() -> list[str]:
+    return list(_ENVS)
+
+
+def from_name(name: str, options: Mapping[str, Any]) -> Env:
+    if name not in _ENVS:
+        raise ValueError(f"purerl has no environment {name!r}. {checks.suggest(name, _ENVS)}")
+    check_options(f"purerl/{name}", options, keywords(_ENVS[name]))
+    return _ENVS[name](**options)

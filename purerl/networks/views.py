@@ -1,0 +1,117 @@
+"""Which parts of an observation each network sees, and which actions it forbids."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from purerl.core import checks
+from purerl.core.config import Config
+from purerl.core.env import EnvSpec
+from purerl.core.spaces import Box, Discrete, Space
+from purerl.networks.inputs import network_input
+
+MASK = "action_mask"
+
+
+class Features(NamedTuple):
+    """Of one observation: what the actor sees, what the critic sees, and any action mask."""
+
+    actor: Any
+    critic: Any
+    mask: jax.Array | None
+
+
+class View:
+    """A group is one entry's name, which gives that entry, or several, which give a dict."""
+
+    def __init__(self, cfg: Config, spec: EnvSpec) -> None:
+        self._space = space = spec.observation_space
+        self._groups: dict[str, Any] = dict(cfg.obs_groups)
+        if not isinstance(space, Mapping):
+            if self._groups:
+                raise ValueError(
+                    f"obs_groups is {self._groups}, and the observation is one {space}; "
+                    "leave it out, or have the environment give a dict."
+                )
+            return
+        entries = tuple(name for name in space if name != MASK)
+        self._groups = {"actor": entries, "critic": entries} | self._groups
+        for role in self._groups:
+            for name in self.entries(role):
+                if name not in space:
+                    raise ValueError(
+                        f"obs_groups[{role!r}] has {name!r}, which the observation does not. "
+                        f"{checks.suggest(name, space)}"
+                    )
+        if MASK in space:
+            _check_mask(space, spec.action_space)
+
+    def __call__(self, moments: Any, obs: Any) -> Features:
+        x = network_input(self._space, moments, obs)
+        if not self._groups:
+            return Features(x, x, None)
+        actor, critic = (_select(x, self._groups[role]) for role in ("actor", "critic"))
+        return Features(actor, critic, jnp.asarray(obs[MASK], bool) if MASK in obs else None)
+
+    def entries(self, role: str) -> tuple[str, ...]:
+        group = self._groups.get(role, ())
+        return (group,) if isinstance(group, str) else group
+
+    def encoded(self, seen: Features, encoding: Any) -> Features:
+        """An encoder sees the actor's group. What only the critic may see goes around it."""
+        privileged = [name for name in self.entries("critic") if name not in self.entries("actor")]
+        if not privileged:
+            return Features(encoding, encoding, seen.mask)
+        group = self._groups["critic"]
+        entries = {group: seen.critic} if isinstance(group, str) else seen.critic
+        if "encoder" in privileged:
+            raise ValueError(
+                "The critic gets the encoder's output as 'encoder'; rename that entry."
+            )
+        critic = _select(entries | {"encoder": encoding}, [*privileged, "encoder"])
+        return Features(encoding, critic, seen.mask)
+
+    def completed(self, obs: Any) -> Any:
+        """`obs` with zeros for any missing entry that acting does not read."""
+        acting = self.entries("actor")
+        if not (acting and isinstance(obs, Mapping) and acting[0] in obs):
+            return obs
+        spaces: Any = self._space
+        space, given = (jax.tree.leaves(tree[acting[0]])[0] for tree in (spaces, obs))
+        batch = given.shape[: given.ndim - len(space.shape)]
+        unread = {name: spaces[name] for name in spaces if name not in (*acting, MASK)}
+        return jax.tree.map(lambda x: jnp.zeros(batch + x.shape, x.dtype), unread) | dict(obs)
+
+
+def choices(space: Space) -> tuple[int, ...]:
+    """How many each entry of a discrete action has."""
+    return (
+        ()
+        if isinstance(space, Box)
+        else (space.n,)
+        if isinstance(space, Discrete)
+        else (*space.nvec,)
+    )
+
+
+def _select(x: Mapping[str, Any], group: Any) -> Any:
+    """In JAX's order, so that a module sees the same one inside a `vmap` and outside."""
+    return x[group] if isinstance(group, str) else {name: x[name] for name in sorted(group)}
+
+
+def _check_mask(space: Mapping[str, Any], actions: Space) -> None:
+    if isinstance(actions, Box):
+        raise ValueError(
+            f"The observation has an {MASK!r}, and the actions are {actions}; "
+            "masks are for discrete actions, so rename the entry."
+        )
+    size = sum(choices(actions))
+    if not isinstance(space[MASK], Box) or space[MASK].shape != (size,):
+        raise ValueError(
+            f"The observation's {MASK!r} is {space[MASK]}, and the actions are {actions}; "
+            f"declare it as purerl.Box(0, 1, ({size},), bool)."
+        )
+    if len(space) == 1:
+        raise ValueError(f"The observation has only its {MASK!r}; add an entry for the networks.")

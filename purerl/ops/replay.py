@@ -14,6 +14,7 @@ from flax import struct
 from purerl.core import spaces
 from purerl.core.env import EnvSpec
 from purerl.core.rollout import Row
+from purerl.ops.gather import take_rows
 
 
 class Transition(struct.PyTreeNode):
@@ -101,10 +102,7 @@ class Replay:
         newest = self.start(iteration) + self.rollout_size - self.num_envs
 
         def take(name: str, indices: jax.Array) -> Any:
-            def gather(column: jax.Array) -> jax.Array:
-                return column.at[indices].get(mode="promise_in_bounds", wrap_negative_indices=False)
-
-            return jax.tree.map(gather, ring[name])
+            return jax.tree.map(lambda column: take_rows(column, indices), ring[name])
 
         def step_discount(indices: jax.Array) -> jax.Array:
             duration = take("duration", indices) if "duration" in ring else 1

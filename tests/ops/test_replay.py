@@ -8,6 +8,7 @@ import pytest
 from scipy import stats
 
 import purerl
+from purerl.ops.gather import take_rows
 from purerl.ops.priorities import Priorities
 from purerl.ops.replay import Replay
 from tests.probes import Counter, always
@@ -106,3 +107,12 @@ def test_priorities_leave_no_residue_in_their_sums():
     update = jax.jit(lambda priorities, error: priorities.update(rows, jnp.full(300, error), 1.0))
     after = update(update(Priorities.empty(300), 1e9), 1e-3)
     assert after.levels[-1].sum() == pytest.approx(0.3003, rel=1e-4)
+
+
+@pytest.mark.parametrize("shape", [(2**19,), (2**15, 3), (8, 2)])
+def test_taking_rows_is_indexing(shape):
+    arrays = np.random.default_rng(0).random((2, *shape), np.float32)
+    indices = np.int32([[0, shape[0] - 1, 5, 5], [7, 1, 2, 0]])
+    np.testing.assert_array_equal(jax.jit(take_rows)(arrays[0], indices[0]), arrays[0][indices[0]])
+    lanes = jax.jit(jax.vmap(take_rows))(arrays, indices)
+    np.testing.assert_array_equal(lanes, [arrays[0][indices[0]], arrays[1][indices[1]]])

@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: demo test test-slow lint notebooks benchmark
+.PHONY: demo test test-slow test-isaaclab test-mjlab test-isaacgym lint notebooks benchmark
 
 demo: $(READY)
 	$(BIN)/purerl train ppo-cartpole --seeds 4
@@ -14,6 +14,12 @@ test: $(READY)
 
 test-slow: $(READY)
 	$(BIN)/python -m pytest -n 2 -m slow
+
+test-isaaclab test-mjlab: test-%: .venv-simulators/%/.ready
+	MUJOCO_GL=disable .venv-simulators/$*/bin/python -m pytest -m 'simulator(name="$*")' tests/adapters
+
+test-isaacgym: $(READY) .venv-simulators/isaacgym/.ready
+	$(BIN)/python -m pytest -m 'simulator(name="isaacgym")' tests/adapters
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -31,3 +37,6 @@ $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[test]"
 	touch $@
+
+.venv-simulators/%/.ready: scripts/set_up_simulator
+	PYTHON=$(PYTHON) scripts/set_up_simulator $*

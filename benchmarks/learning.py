@@ -25,29 +25,42 @@ TASKS = {
     "dqn-acrobot": (purerl.DQNConfig, "gymnax/Acrobot-v1", 200_000, -110),
     "pqn-cartpole": (purerl.PQNConfig, "gymnax/CartPole-v1", 500_000, 475),
     "pqn-acrobot": (purerl.PQNConfig, "gymnax/Acrobot-v1", 500_000, -110),
+    "ppo-gymnasium-cartpole": (purerl.PPOConfig, "gymnasium/CartPole-v1", 200_000, 475),
+    "sac-gymnasium-inverted-pendulum": (
+        purerl.SACConfig,
+        "gymnasium/InvertedPendulum-v5",
+        30_000,
+        900,
+    ),
+}
+PRESET_TARGETS = {name: TASKS[name][-1] for name in preset_names() if name in TASKS} | {
+    "ppo-factory": 14,
+    "ppo-breakout": 28,
+    "pqn-breakout": 28,
 }
 
 
-def learn(name, seeds, as_preset):
+def with_defaults(name):
     algorithm, env, budget, target = TASKS[name]
     cfg = algorithm(env=env)
     # Runs are rounded up to whole iterations; this one must stay within its budget.
-    cfg = cfg.replace(total_timesteps=budget - budget % (cfg.num_envs * cfg.num_steps))
-    cfg = purerl.preset(name) if as_preset else cfg
+    return cfg.replace(total_timesteps=budget - budget % (cfg.num_envs * cfg.num_steps)), target
+
+
+def learn(name, seeds, as_preset):
+    cfg, target = (purerl.preset(name), PRESET_TARGETS[name]) if as_preset else with_defaults(name)
     start = time.perf_counter()
     result = purerl.train_seeds(cfg, seeds, progress=sys.stderr.isatty())
     seconds = time.perf_counter() - start
-    evaluation = jax.vmap(lambda state: purerl.evaluate(cfg, state, jax.random.key(0)))(
-        result.state
-    )
-    returns = np.asarray(evaluation.returns).mean(1)
+    states = (jax.tree.map(lambda x, i=i: x[i], result.state) for i in range(len(seeds)))
+    returns = [purerl.evaluate(cfg, state, jax.random.key(0)).returns.mean() for state in states]
     return {
         "task": name,
         "steps": f"{cfg.total_timesteps:,}",
         "target": target,
         "median": f"{np.median(returns):.1f}",
         "met": bool(np.median(returns) >= target),
-        "by seed": ", ".join(f"{value:.0f}" for value in returns),
+        "by seed": ", ".join(f"{value:.{1 if abs(value) < 50 else 0}f}" for value in returns),
         "seconds": f"{seconds:.0f}",
     }
 
@@ -58,7 +71,7 @@ def main():
     parser.add_argument("--seeds", type=int, nargs="+", default=range(5))
     parser.add_argument("--presets", action="store_true", help="the presets, not the defaults")
     args = parser.parse_args()
-    names = [name for name in TASKS if name in preset_names() or not args.presets]
+    names = list(PRESET_TARGETS if args.presets else TASKS)
     if unknown := [name for name in args.tasks if name not in names]:
         parser.error(f"no task {unknown[0]!r}; choose from {', '.join(names)}")
     rows = [learn(name, args.seeds, args.presets) for name in args.tasks or names]

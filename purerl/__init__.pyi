@@ -13,6 +13,7 @@ from .core.env import Env as Env
 from .core.env import EnvSpec as EnvSpec
 from .core.env import TimeStep as TimeStep
 from .core.env import Wrapper as Wrapper
+from .core.host_env import HostEnv as HostEnv
 from .core.rollout import Rollout as Rollout
 from .core.schedules import CosineSchedule as CosineSchedule
 from .core.schedules import LinearSchedule as LinearSchedule
@@ -37,6 +38,6 @@ from .training.evaluation import Evaluation as Evaluation
 from .training.evaluation import evaluate as evaluate
 from .training.loop import RunState as RunState
 from .training.loop import TrainResult as TrainResult
-from .training.loop import make_train as make_train
 from .training.policy import make_policy as make_policy
 from .training.seeds import train_seeds as train_seeds
+from .training.train import make_train as make_train

@@ -10,14 +10,14 @@ import jax.numpy as jnp
 from purerl.core import checks
 from purerl.core.agent import Agent, Metrics, TrainState
 from purerl.core.config import Activation, Coefficient, Config, Count, Flag, Fraction, Limit
-from purerl.core.rollout import Rollout, Row
+from purerl.core.rollout import NO_REPLAY, Rollout, Row
 from purerl.core.spaces import Box
 from purerl.networks import inputs
 from purerl.networks.q_networks import QNetworks
 from purerl.networks.roles import Params
 from purerl.ops.actions import from_env_units, to_env_units
 from purerl.ops.descent import Descent
-from purerl.ops.finite import finite_transitions, zero_nonfinite
+from purerl.ops.finite import valid_transitions, zero_nonfinite
 from purerl.ops.masks import random_allowed
 from purerl.ops.priorities import Priorities
 from purerl.ops.replay import Replay, Transition
@@ -163,9 +163,10 @@ class OffPolicyAgent:
     def update(
         self, state: TrainState, rollout: Rollout, key: jax.Array
     ) -> tuple[TrainState, Metrics]:
-        state, valid = self._store(state, rollout)
+        valid, nonfinite_count = valid_transitions(rollout)
+        state = self._store(state, rollout, valid)
         learned, metrics = self._learn_from_replay(state, key)
-        metrics["nonfinite_count"] = valid.size - valid.sum(dtype=jnp.float32)
+        metrics["nonfinite_count"] = nonfinite_count
         metrics["learning_rate"] = self.descent.rates.get("actor", self.descent.rates["critic"])
         return learned, metrics | self.exploration(state)
 
@@ -229,14 +230,15 @@ class OffPolicyAgent:
         target = polyak(state.params["target"], online, self.cfg.tau)
         return state.replace(params=state.params | {"target": target})
 
-    def _store(self, state: TrainState, rollout: Rollout) -> tuple[TrainState, jax.Array]:
+    def _store(self, state: TrainState, rollout: Rollout, valid: jax.Array) -> TrainState:
         cfg, space = self.cfg, self.spec.action_space
         if rollout.reward.shape != (cfg.num_steps, cfg.num_envs):
             raise ValueError(
                 f"The rollout has shape {rollout.reward.shape}, and the replay takes "
                 f"{(cfg.num_steps, cfg.num_envs)}; set num_steps and num_envs to match it."
             )
-        valid = finite_transitions(rollout)
+        if NO_REPLAY in rollout.extras:
+            valid &= ~rollout[NO_REPLAY]
         rows = zero_nonfinite(rollout.fields()) | {"valid": valid}
         if isinstance(space, Box):
             rows["action"] = from_env_units(space, rows["action"])
@@ -250,7 +252,7 @@ class OffPolicyAgent:
             normalizers["obs"] = inputs.update_moments(
                 self.spec.observation_space, normalizers["obs"], rows["obs"], valid
             )
-        return state.replace(extras=extras, normalizers=normalizers), valid
+        return state.replace(extras=extras, normalizers=normalizers)
 
     def _learn_from_replay(self, state: TrainState, key: jax.Array) -> tuple[TrainState, Metrics]:
         cfg, ring, iteration = self.cfg, state.extras["replay"], state.iteration

@@ -18,7 +18,7 @@ from purerl.networks.actor_critic import ActorCritic
 from purerl.networks.views import Features
 from purerl.ops.actions import to_env_units
 from purerl.ops.descent import Descent
-from purerl.ops.finite import finite_transitions, zero_nonfinite, zero_rows
+from purerl.ops.finite import valid_transitions, zero_nonfinite, zero_rows
 from purerl.ops.losses import approximate_kl
 from purerl.ops.moments import Moments
 from purerl.ops.next_values import next_values
@@ -82,7 +82,7 @@ class PolicyGradientAgent:
     def update(
         self, state: TrainState, rollout: Rollout, key: jax.Array
     ) -> tuple[TrainState, Metrics]:
-        valid = finite_transitions(rollout)
+        valid, nonfinite_count = valid_transitions(rollout)
         rollout = _cleaned(rollout, valid)
 
         state, samples, explained_variance = self._estimate(state, rollout, valid)
@@ -95,7 +95,7 @@ class PolicyGradientAgent:
             state = state.replace(normalizers=state.normalizers | {"obs": moments})
         return state, metrics | {
             "explained_variance": explained_variance,
-            "nonfinite_count": valid.size - valid.sum(dtype=jnp.float32),
+            "nonfinite_count": nonfinite_count,
         }
 
     def _estimate(

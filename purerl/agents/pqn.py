@@ -14,7 +14,7 @@ from purerl.core.rollout import Rollout, Row
 from purerl.networks import inputs
 from purerl.networks.q_networks import DiscreteQ
 from purerl.ops.descent import Descent
-from purerl.ops.finite import finite_transitions, zero_nonfinite
+from purerl.ops.finite import valid_transitions, zero_nonfinite
 from purerl.ops.noise import epsilon_greedy
 from purerl.ops.returns import lambda_returns
 
@@ -62,7 +62,8 @@ class _PQN:
     def update(
         self, state: TrainState, rollout: Rollout, key: jax.Array
     ) -> tuple[TrainState, Metrics]:
-        cfg, valid = self.cfg, finite_transitions(rollout)
+        cfg = self.cfg
+        valid, nonfinite_count = valid_transitions(rollout)
         rollout = zero_nonfinite(rollout)
         if cfg.normalize_obs:
             moments = inputs.update_moments(
@@ -85,7 +86,7 @@ class _PQN:
         return state, metrics | {
             "epsilon": cfg._epsilon(state.iteration),
             "learning_rate": self.descent.rates["critic"],
-            "nonfinite_count": valid.size - valid.sum(dtype=jnp.float32),
+            "nonfinite_count": nonfinite_count,
         }
 
     def _terms(self, state: TrainState, sample: tuple[Any, jax.Array, jax.Array]) -> Metrics:

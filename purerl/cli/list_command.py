@@ -3,6 +3,7 @@
 import textwrap
 
 from purerl.cli.main import Parser
+from purerl.envs.hosts import SUITES
 from purerl.envs.registry import env_ids
 from purerl.experiment.algorithms import ALGORITHMS
 from purerl.experiment.config_files import preset, preset_names
@@ -13,7 +14,8 @@ def main(parser: Parser, arguments: list[str]) -> None:
     print("Presets:")
     for name in preset_names():
         cfg = preset(name)
-        print(f"  {name:<16}{cfg.env}, {cfg.total_timesteps:,} steps")
+        print(f"  {name:<24}{cfg.env}, {cfg.total_timesteps:,} steps")
     print(f"\nAlgorithms:\n  {', '.join(ALGORITHMS)}\n\nEnvironments:")
     lines = textwrap.fill(", ".join(env_ids()), 98, break_on_hyphens=False)
     print(textwrap.indent(lines, "  "))
+    print(f"\nOutside JAX:\n  {', '.join(f'{suite}/NAME' for suite in SUITES)}")

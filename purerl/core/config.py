@@ -46,7 +46,7 @@ def _conv_layer(name: str, value: Any) -> tuple[int, ...]:
     return tuple(checks.count(name, number) for number in value)
 
 
-def _obs_groups(name: str, groups: Any) -> Mapping[str, Any]:
+def check_obs_groups(name: str, groups: Any) -> Mapping[str, Any]:
     def group(name: str, value: Any) -> Any:
         names = tuple(value) if isinstance(value, list | tuple) else (value,)
         if not names or not all(isinstance(entry, str) for entry in names):
@@ -130,8 +130,8 @@ class Config(FrozenTree):
     conv_layers: Annotated[
         tuple[tuple[int, ...], ...], checks.sequence_of(_conv_layer, "[[16, 3, 1]]")
     ] = ()
-    obs_groups: Annotated[Mapping[str, str | tuple[str, ...]], _obs_groups] = dataclasses.field(
-        default_factory=dict
+    obs_groups: Annotated[Mapping[str, str | tuple[str, ...]], check_obs_groups] = (
+        dataclasses.field(default_factory=dict)
     )
     normalize_obs: Flag = True
     networks: Annotated[

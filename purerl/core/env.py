@@ -99,12 +99,14 @@ class EnvSpec:
         action_space: A space.
         extras: The shape and dtype of each entry of `TimeStep.extras`.
         has_duration: Whether its steps give a `duration`.
+        obs_groups: What the config's `obs_groups` is by default.
     """
 
     observation_space: ObservationSpace
     action_space: Space
     extras: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     has_duration: bool = False
+    obs_groups: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
     def __hash__(self) -> int:
         return hash((*jax.tree.leaves(self.observation_space), self.action_space))

@@ -1,8 +1,11 @@
 """Stored experience."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 from flax import struct
 
 from purerl.core import checks
@@ -11,6 +14,9 @@ Row = dict[str, Any]
 """The named fields of one time step."""
 
 STANDARD_FIELDS = ("obs", "action", "reward", "next_obs", "terminated", "truncated")
+
+# Boolean extras of a simulator outside JAX; see `HostEnv.step`.
+RESET_ONLY, NO_REPLAY = "reset_only", "no_replay"
 
 
 class Rollout(struct.PyTreeNode):
@@ -44,7 +50,20 @@ class Rollout(struct.PyTreeNode):
         standard = {name: getattr(self, name) for name in STANDARD_FIELDS}
         return {name: x for name, x in standard.items() if x is not None} | dict(self.extras)
 
-    def __getitem__(self, name: str) -> Any:
+    @classmethod
+    def concatenate(cls, rollouts: Sequence["Rollout"], axis: int = 1) -> "Rollout":
+        """Side by side as more environments, or with `axis=0` one after another."""
+        return jax.tree.map(lambda *parts: jnp.concatenate(parts, axis), *rollouts)
+
+    def windows(self, starts: Any, length: int) -> "Rollout":
+        """`length` rows of each environment, from its own start. A late start is moved back."""
+        take = jax.vmap(partial(jax.lax.dynamic_slice_in_dim, slice_size=length), (1, 0), 1)
+        return jax.tree.map(lambda x: take(x, jnp.asarray(starts)), self)
+
+    def __getitem__(self, name: str | slice | tuple[Any, ...]) -> Any:
+        """A field, or a part of all: `rollout[2:5]` in time, and `rollout[:, envs]`."""
+        if isinstance(name, slice | tuple):
+            return jax.tree.map(lambda x: x[name], self)
         fields = self.fields()
         if name not in fields:
             raise KeyError(f"The rollout has no field {name!r}. {checks.suggest(name, fields)}")

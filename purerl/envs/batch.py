@@ -10,6 +10,7 @@ from purerl.core import checks
 from purerl.core.env import Env
 from purerl.core.rollout import Row
 from purerl.envs.checked import checked
+from purerl.envs.contract import checked_action
 from purerl.ops.finite import finite_rows
 from purerl.ops.packing import size_in_bytes
 
@@ -47,7 +48,8 @@ class EnvBatch:
     def __call__(self, carry: BatchState, row: Row, key: jax.Array) -> tuple[BatchState, Row]:
         step_key, reset_key = jax.random.split(key)
         keys = jax.random.split(step_key, self.num_envs)
-        state, step = jax.vmap(self.env.step)(keys, carry.state, self._action(row))
+        action = checked_action(self.env.action_space, self.num_envs, row["action"])
+        state, step = jax.vmap(self.env.step)(keys, carry.state, action)
 
         time = carry.time + (1 if step.duration is None else step.duration)
         cut = step.truncated | ~finite_rows(step.obs, (self.num_envs,))
@@ -74,13 +76,3 @@ class EnvBatch:
         if size_in_bytes(self.env.state_shapes) < _DEAR_RESET_BYTES:
             return reset()
         return jax.lax.cond(ended.any(), reset, lambda: carry)
-
-    def _action(self, row: Row) -> jax.Array:
-        space, action = self.env.action_space, jnp.asarray(row["action"])
-        if action.shape != (self.num_envs, *space.shape):
-            raise ValueError(
-                f"The policy gives actions of shape {action.shape[1:]} in a batch of shape "
-                f"{action.shape[:1]}; give shape {space.shape}, as {space} asks, for each of "
-                f"{self.num_envs} environments."
-            )
-        return action.astype(space.dtype)

@@ -17,7 +17,7 @@ import numpy as np
 from purerl.core import checks
 from purerl.core.env import Env, TimeStep
 from purerl.core.spaces import Box
-from purerl.envs.options import check_options, keywords
+from purerl.core.suite_options import check_options, keywords
 from purerl.envs.repeat import ActionRepeat
 
 # On import, MJX prints that Warp is missing, and jaxopt warns that it is unmaintained.

@@ -10,11 +10,9 @@ import jax.numpy as jnp
 
 from purerl.core import checks, spaces
 from purerl.core.env import Env, EnvSpec, TimeStep, Wrapper
-from purerl.core.rollout import STANDARD_FIELDS
-from purerl.core.spaces import Box, Space
+from purerl.core.host_env import HostEnv
+from purerl.envs.contract import check_extra_names, declared_spaces, describe
 from purerl.ops.keys import is_key, light_key, standard_key
-
-_RESERVED_EXTRAS = (*STANDARD_FIELDS, "first", "duration", "raw_action", "actor_output")
 
 
 class CheckedEnv(Wrapper):
@@ -31,12 +29,7 @@ class CheckedEnv(Wrapper):
     def __init__(self, env: Env) -> None:
         super().__init__(env)
         self._name = name = type(env).__name__
-        self.observation_space = _observation_space(
-            f"{name}.observation_space", getattr(env, "observation_space", None)
-        )
-        self.action_space = _action_space(
-            f"{name}.action_space", getattr(env, "action_space", None)
-        )
+        self.observation_space, self.action_space = declared_spaces(env)
         self.max_episode_steps = checks.optional(checks.count)(
             f"{name}.max_episode_steps", env.max_episode_steps
         )
@@ -81,7 +74,7 @@ class CheckedEnv(Wrapper):
         with _explaining(where):
             result = self.env.reset(self._as_key(key))
         if not isinstance(result, tuple) or len(result) != 2:
-            raise ValueError(f"{where} returns {_describe(result)}; return `state, obs`.")
+            raise ValueError(f"{where} returns {describe(result)}; return `state, obs`.")
         return _arrays(where, result[0]), _observation(where, self.observation_space, result[1])
 
     def _step(self, key: jax.Array, state: Any, action: jax.Array) -> tuple[Any, TimeStep]:
@@ -90,7 +83,7 @@ class CheckedEnv(Wrapper):
             result = self.env.step(self._as_key(key), state, action)
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], TimeStep)):
             raise ValueError(
-                f"{where} returns {_describe(result)}; "
+                f"{where} returns {describe(result)}; "
                 "return `state, purerl.TimeStep(obs, reward, terminated)`."
             )
         state, timestep = result
@@ -98,7 +91,7 @@ class CheckedEnv(Wrapper):
         def scalar(field: str, dtype: Any) -> jax.Array:
             value = getattr(timestep, field)
             if value is None or jnp.asarray(value).size != 1:
-                raise ValueError(f"{where} gives {field} as {_describe(value)}; give one number.")
+                raise ValueError(f"{where} gives {field} as {describe(value)}; give one number.")
             return jnp.asarray(value).reshape(()).astype(dtype)
 
         return _arrays(where, state), TimeStep(
@@ -137,35 +130,16 @@ class CheckedEnv(Wrapper):
 
 
 def checked(env: Env) -> CheckedEnv:
+    if isinstance(env, HostEnv):
+        raise TypeError(f"{type(env).__name__} is a batch already, outside JAX; call its own step.")
     return env if isinstance(env, CheckedEnv) else CheckedEnv(env)
-
-
-def _observation_space(name: str, space: Any) -> Any:
-    if isinstance(space, Mapping) and space:
-        return {key: _observation_space(f"{name}[{key!r}]", space[key]) for key in space}
-    return _space(name, space)
-
-
-def _action_space(name: str, space: Any) -> Space:
-    if isinstance(space, Box) and not jnp.issubdtype(space.dtype, jnp.floating):
-        raise ValueError(f"{name} is {space}; for integer actions, use purerl.Discrete.")
-    return _space(name, space)
-
-
-def _space(name: str, space: Any) -> Space:
-    if not isinstance(space, Space):
-        raise ValueError(
-            f"{name} is {'missing' if space is None else repr(space)}; "
-            "set it to a purerl.Box or a purerl.Discrete."
-        )
-    return space
 
 
 def _observation(where: str, space: Any, obs: Any, name: str = "obs") -> Any:
     if isinstance(space, dict):
         if not isinstance(obs, Mapping) or set(obs) != set(space):
             raise ValueError(
-                f"{where} gives {name} as {_describe(obs)}; "
+                f"{where} gives {name} as {describe(obs)}; "
                 f"give a dict of {sorted(space)}, as observation_space declares."
             )
         return {k: _observation(where, space[k], obs[k], f"{name}[{k!r}]") for k in space}
@@ -173,7 +147,7 @@ def _observation(where: str, space: Any, obs: Any, name: str = "obs") -> Any:
         obs = jnp.asarray(obs)
     if not checks.is_array(obs) or obs.shape != space.shape:
         raise ValueError(
-            f"{where} gives {name} as {_describe(obs)}, and observation_space declares shape "
+            f"{where} gives {name} as {describe(obs)}, and observation_space declares shape "
             f"{space.shape}; make them agree, and return the state first."
         )
     if jnp.issubdtype(obs.dtype, jnp.floating) and not jnp.issubdtype(space.dtype, jnp.floating):
@@ -186,12 +160,8 @@ def _observation(where: str, space: Any, obs: Any, name: str = "obs") -> Any:
 
 def _extras(where: str, extras: Any) -> dict[str, Any]:
     if not isinstance(extras, Mapping):
-        raise ValueError(f"{where} gives extras as {_describe(extras)}; give a dict of arrays.")
-    for name in extras:
-        if name in _RESERVED_EXTRAS:
-            raise ValueError(
-                f"{where} gives extras[{name!r}], a name that rollouts use; rename it."
-            )
+        raise ValueError(f"{where} gives extras as {describe(extras)}; give a dict of arrays.")
+    check_extra_names(where, extras)
     return _arrays(where, dict(extras), "extras")
 
 
@@ -199,7 +169,7 @@ def _arrays(where: str, tree: Any, name: str = "state") -> Any:
     def as_array(path: Any, leaf: Any) -> jax.Array:
         if not (checks.is_array(leaf) or isinstance(leaf, int | float)):
             raise ValueError(
-                f"{where} gives {name}{jax.tree_util.keystr(path)} as {_describe(leaf)}; use "
+                f"{where} gives {name}{jax.tree_util.keystr(path)} as {describe(leaf)}; use "
                 "arrays, held in dicts, tuples, NamedTuples or flax.struct dataclasses."
             )
         return jnp.asarray(leaf)
@@ -216,13 +186,3 @@ def _explaining(where: str) -> Iterator[None]:
             f"{where} is traced by JAX: use jax.numpy for NumPy, and jnp.where for `if`."
         )
         raise
-
-
-def _describe(value: Any) -> str:
-    if checks.is_array(value):
-        return f"an array of shape {value.shape}"
-    if isinstance(value, tuple):
-        return f"a tuple of {len(value)}"
-    if isinstance(value, Mapping):
-        return f"a dict of {sorted(value)}"
-    return "None" if value is None else f"a {type(value).__name__}"

@@ -13,8 +13,8 @@ from gymnax.environments import environment, spaces
 from purerl.core import checks
 from purerl.core.env import Env, TimeStep
 from purerl.core.spaces import Box, Discrete
+from purerl.core.suite_options import check_options, keywords
 from purerl.envs.gymnax_pictures import painter
-from purerl.envs.options import check_options, keywords
 
 
 def names() -> list[str]:

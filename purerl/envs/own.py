@@ -5,8 +5,8 @@ from typing import Any
 
 from purerl.core import checks
 from purerl.core.env import Env
+from purerl.core.suite_options import check_options, keywords
 from purerl.envs.factory.env import Factory
-from purerl.envs.options import check_options, keywords
 
 _ENVS = {"Factory": Factory}
 

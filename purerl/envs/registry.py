@@ -10,35 +10,44 @@ from typing import Any
 import jax
 
 from purerl.core import checks
+from purerl.core.config import Config
 from purerl.core.env import Env
+from purerl.core.host_env import HostEnv
 from purerl.core.static import Static
+from purerl.envs import hosts
 from purerl.envs.checked import CheckedEnv, checked
+from purerl.envs.checked_host import CheckedHost
 
 # Each has a module here with `names` and `from_name`, and the foreign ones with `from_object`. They
 # build under `ensure_compile_time_eval`, since an environment made inside jit outlives the trace.
 _SUITES = {"brax": "brax", "gymnax": "gymnax", "purerl": "own"}
 
 
-def make_env(id: Any, **options: Any) -> Env:
+def make_env(id: Any, **options: Any) -> Any:
     """An environment from an id such as "gymnax/CartPole-v1" or "brax/ant", or from an object.
 
     The object is an `Env`, a Brax environment, a gymnax environment, or the pair that
     `gymnax.make` returns. For gymnax, the options are the constructor's arguments and the fields of
     the parameters. For Brax they are the constructor's, `episode_length` and `action_repeat`.
+
+    A simulator outside JAX, such as "gymnasium/CartPole-v1", gives a `HostEnv` of `num_envs`
+    environments, which is yours to close.
     """
-    if isinstance(id, Env):
+    if isinstance(id, Env | HostEnv):
         if options:
             raise ValueError(
                 f"env_options has {sorted(options)}, and env is a finished {type(id).__name__}; "
                 "pass them to its constructor instead."
             )
         return id
+    if hosts.is_host(id):
+        return hosts.make_host(id, options)
     if not isinstance(id, str):
         return _adapter(_suite_of(id)).from_object(id, options)
     suite, _, name = id.partition("/")
     if suite not in _SUITES:
         nearest = difflib.get_close_matches(id, env_ids(), n=1, cutoff=0.4) if not name else []
-        advice = f"For the suite: {checks.suggest(suite, _SUITES)}"
+        advice = f"For the suite: {checks.suggest(suite, [*_SUITES, *hosts.SUITES])}"
         raise ValueError(
             f"env is {id!r}; write it as suite/name, such as 'gymnax/CartPole-v1'. "
             + (f"Did you mean {nearest[0]!r}?" if nearest else advice)
@@ -47,12 +56,34 @@ def make_env(id: Any, **options: Any) -> Env:
 
 
 def env_ids() -> list[str]:
-    """This imports every suite."""
+    """Of the suites in JAX, all of which it imports."""
     return [f"{suite}/{name}" for suite in _SUITES for name in sorted(_adapter(suite).names())]
+
+
+def env_of(cfg: Config) -> CheckedEnv | CheckedHost:
+    env = open_env(cfg.env, cfg.env_options, cfg.num_envs)
+    if isinstance(env, CheckedHost) and env.num_envs != cfg.num_envs:
+        raise ValueError(
+            f"num_envs is {cfg.num_envs}, and env holds {env.num_envs}; "
+            f"set num_envs={env.num_envs}."
+        )
+    return env
+
+
+def open_env(id: Any, options: Mapping[str, Any], num_envs: int) -> CheckedEnv | CheckedHost:
+    """Of either kind. Only a simulator outside JAX needs `num_envs`."""
+    if hosts.is_host(id):
+        return hosts.live_host(id, options, num_envs, make_env)
+    return checked_env(id, options)
 
 
 def checked_env(id: Any, options: Mapping[str, Any]) -> CheckedEnv:
     """`make_env`, checked. The same request gets the same object, and so its compiled programs."""
+    if hosts.is_host(id):
+        raise ValueError(
+            f"env is {id!r}, a simulator outside JAX, and this needs one in JAX; "
+            "step it with purerl.make_policy, and use its own viewer."
+        )
     if checks.is_traced((id, dict(options))):
         return checked(make_env(id, **options))
     return _remembered(Static((id, options)), jax.enable_x64.value)
@@ -77,5 +108,5 @@ def _suite_of(source: Any) -> str:
             return package
     raise ValueError(
         f"env is {source!r}; use an id such as 'gymnax/CartPole-v1', a subclass of purerl.Env, "
-        "or a gymnax or Brax environment."
+        "or a gymnax, Brax, Gymnasium, Isaac Lab or mjlab environment."
     )

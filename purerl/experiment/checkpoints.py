@@ -15,8 +15,8 @@ from purerl.experiment.items import DamagedError, read_item, write_item
 from purerl.experiment.plain_specs import spec_as_plain
 from purerl.experiment.plain_values import config_as_plain
 from purerl.experiment.snapshots import Best, Snapshot, policy_of
+from purerl.training.loop import Paused
 from purerl.training.pacing import History
-from purerl.training.placement import Paused
 
 T = TypeVar("T")
 
@@ -38,7 +38,8 @@ class Checkpoints:
         header, logs = self._header(snapshot), len(snapshot.history.steps)
         with disk.atomically(self._latest / str(header["timesteps"])) as partial:
             write_item(partial / "policy", header, policy_of(snapshot.paused))
-            write_item(partial / "resume", {"logs": logs}, _without_policy(snapshot))
+            logged = {"logs": logs, "metrics": sorted(snapshot.history.metrics)}
+            write_item(partial / "resume", logged, _without_policy(snapshot))
         self._finish_saving(snapshot)
 
     def _finish_saving(self, snapshot: Snapshot) -> None:
@@ -64,6 +65,8 @@ class Checkpoints:
             found, lambda path: (read_item(path / "policy"), read_item(path / "resume"))
         )
         logs = resume.header["logs"]
+        own = [name for name in resume.header.get("metrics", ()) if name.startswith("env/")]
+        metrics = metrics | dict.fromkeys(own, metrics["timesteps"])
         metrics = jax.tree.map(lambda x: jax.ShapeDtypeStruct((logs,), x.dtype), metrics)
         best = Best(jax.ShapeDtypeStruct((), np.float32), policy_of(paused))
         paused, best, metrics = with_seed_axis((paused, best, metrics), len(self._seeds))

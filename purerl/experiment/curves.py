@@ -9,11 +9,12 @@ import numpy as np
 
 from purerl.core.config import Config
 from purerl.experiment.config_files import naming
-from purerl.experiment.folders import RUN, SWEEP, read_manifest
+from purerl.experiment.folders import RUN, SWEEP, read_manifest, seed_folders
 from purerl.experiment.metrics_csv import read_metrics, unknown_metric
 from purerl.experiment.paths import as_path, existing
 from purerl.experiment.plain_values import config_as_plain, describe
 from purerl.training.loop import TrainResult
+from purerl.training.stacking import stack_metrics
 
 _RESAMPLES = 1_000
 
@@ -111,6 +112,12 @@ def summarize(values: np.ndarray) -> np.ndarray:
 
 
 def _from_folder(folder: Path, metric: str) -> list[Curve]:
+    if in_turn := seed_folders(folder):
+        curves = gather(in_turn, metric)
+        steps = max((curve.steps for curve in curves), key=len)
+        values = stack_metrics([{"timesteps": x.steps, "values": x.values[0]} for x in curves])
+        seeds = frozenset().union(*(curve.seeds for curve in curves))
+        return [Curve(steps, values["values"], curves[0].config, folder=folder, seeds=seeds)]
     if (folder / RUN).exists():
         manifest, metrics = read_manifest(folder), read_metrics(folder).metrics
         with naming(folder):

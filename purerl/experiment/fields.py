@@ -8,7 +8,7 @@ from typing import Any
 
 from purerl.core import checks
 from purerl.core.config import Config
-from purerl.envs.registry import checked_env
+from purerl.envs.registry import env_of
 from purerl.experiment.algorithms import ALGORITHMS
 from purerl.experiment.plain_values import SCHEDULES, as_plain, with_arrays
 from purerl.training.agents import fresh_state
@@ -49,7 +49,7 @@ def _check_field(algorithm: type[Config], name: str) -> None:
 
 
 def _roles(cfg: Config) -> list[str]:
-    spec = checked_env(cfg.env, cfg.env_options).spec
+    spec = env_of(cfg).spec
     return list(fresh_state.eval_shape(spec, cfg).opt_state)
 
 

@@ -43,6 +43,19 @@ def claimed(folder: Path, manifest: str) -> Iterator[None]:
         lock.release()
 
 
+def of_seed(folder: Path, seed: int) -> Path:
+    """Where seeds take turns, each has a run folder of its own."""
+    return folder / f"seed_{seed}"
+
+
+def seed_folders(folder: Path) -> list[Path]:
+    """Those that have begun, in the run's order."""
+    if not ((folder / RUN).exists() and any(folder.glob(f"seed_*/{RUN}"))):
+        return []
+    own = (of_seed(folder, seed) for seed in read_manifest(folder)["seeds"])
+    return [path for path in own if (path / RUN).exists()]
+
+
 def is_occupied(folder: Path) -> bool:
     """What a process leaves if it dies before writing its manifest does not count."""
     leftovers = (_LOCK, RUN + disk.PARTIAL, SWEEP + disk.PARTIAL)

@@ -13,12 +13,13 @@ import numpy as np
 from purerl.core import checks
 from purerl.core.config import Config
 from purerl.core.static import Static
+from purerl.envs.hosts import is_host
 from purerl.envs.registry import checked_env
 from purerl.experiment.config_files import field_name, naming
 from purerl.experiment.fields import changed
 from purerl.experiment.plain_values import as_plain, describe
-from purerl.training.loop import make_train
 from purerl.training.placement import start_run
+from purerl.training.train import make_train
 
 MAX_POINTS = 10_000
 
@@ -52,14 +53,17 @@ def grid_points(cfg: Config, grid: Any) -> list[Point]:
         point = Point(cfg, {name: _text(value) for name, value in changes.items()})
         with naming(f"At {point.label}"):
             points.append(point._replace(cfg=changed(cfg, changes)))
-            checked_env(points[-1].cfg.env, points[-1].cfg.env_options)
+            if not is_host(points[-1].cfg.env):
+                checked_env(points[-1].cfg.env, points[-1].cfg.env_options)
     return points
 
 
 def sharing_a_program(points: list[Point]) -> list[list[Point]]:
-    """Groups of points that differ only in leaves."""
+    """Groups of points that differ only in leaves. On a simulator outside JAX, each is alone."""
 
     def structure(cfg: Config) -> Any:
+        if is_host(cfg.env):
+            return object()
         leaves, tree = jax.tree.flatten(cfg)
         return tree, tuple(map(jax.typeof, leaves))
 

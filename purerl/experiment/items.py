@@ -17,6 +17,7 @@ import numpy as np
 import orbax.checkpoint as ocp
 from flax import traverse_util
 
+from purerl.adapters.gpu_memory import prepare_for
 from purerl.experiment.disk import as_json
 from purerl.experiment.formats import FORMAT, check_format
 from purerl.ops.keys import is_key
@@ -78,6 +79,7 @@ def read_item(path: Path) -> Item:
     _verify(path)
     header = json.loads((path / HEADER).read_bytes())
     check_format(path, header.get("format"))
+    prepare_for(header.get("config", {}).get("env"))  # Orbax starts JAX.
     with _for_orbax(path) as plain_path:
         tree = ocp.PyTreeCheckpointer().restore(plain_path / _ARRAYS)
     return Item(path, header, traverse_util.flatten_dict(tree))

@@ -9,7 +9,7 @@ from purerl.core.agent import TrainState
 from purerl.core.config import Config
 from purerl.experiment.checkpoints import BEST, LATEST, first_sound, newest_first, with_seed_axis
 from purerl.experiment.config_files import config_from, naming
-from purerl.experiment.folders import RUN, SWEEP
+from purerl.experiment.folders import RUN, SWEEP, seed_folders
 from purerl.experiment.items import HEADER, Item, read_item
 from purerl.experiment.paths import PathLike, as_path, existing
 from purerl.experiment.plain_specs import spec_from
@@ -33,11 +33,14 @@ def load(
 
 
 class SavedPolicies:
-    """The `policy` item that a path leads to."""
+    """The `policy` item that a path leads to, or one for each seed where they took turns."""
 
     def __init__(self, directory: Path) -> None:
-        self.path, self._item = _read_newest(existing(directory))
-        self.seeds: list[int] = self._item.header["seeds"]
+        saved = [own for own in seed_folders(existing(directory)) if newest_first(own / LATEST)]
+        found = [_read_newest(folder) for folder in saved or [directory]]
+        self.path, self._item = found[0]
+        self._items = {seed: item for _, item in found for seed in item.header["seeds"]}
+        self.seeds: list[int] = list(self._items)
 
     @property
     def activation(self) -> Any:
@@ -57,14 +60,15 @@ class SavedPolicies:
         if seed not in self.seeds:
             raise ValueError(f"seed is {seed!r}, and {self.path} has {self.seeds}; choose one.")
         check_config(cfg)
-        spec = spec_from(self._item.header["spec"])
+        item = self._items[seed]
+        spec, seeds = spec_from(item.header["spec"]), item.header["seeds"]
         fresh = fresh_state.eval_shape(spec, cfg)
         shapes = {name: getattr(fresh, name) for name in ("params", "normalizers", "iteration")}
-        policies = self._item.fill(
-            with_seed_axis(shapes, len(self.seeds)),
+        policies = item.fill(
+            with_seed_axis(shapes, len(seeds)),
             "use the algorithm, networks and normalize_ settings that it was trained with",
         )
-        return TrainState(spec, **jax.device_put(take_lanes(policies, self.seeds.index(seed))))
+        return TrainState(spec, **jax.device_put(take_lanes(policies, seeds.index(seed))))
 
 
 def _read_newest(directory: Path) -> tuple[Path, Item]:

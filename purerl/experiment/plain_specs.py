@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from purerl.core.config import check_obs_groups
 from purerl.core.env import EnvSpec
 from purerl.core.spaces import Box, Discrete, MultiDiscrete
 from purerl.ops.keys import is_key
@@ -23,6 +24,7 @@ def spec_as_plain(spec: EnvSpec) -> dict[str, Any]:
             if isinstance(x, jax.ShapeDtypeStruct) and not is_key(x)
         },
         "has_duration": spec.has_duration,
+        "obs_groups": dict(spec.obs_groups),
     }
 
 
@@ -32,7 +34,8 @@ def spec_from(plain: Mapping[str, Any]) -> EnvSpec:
         for name, x in plain["extras"].items()
     }
     spaces = _space_from(plain["observation_space"]), _space_from(plain["action_space"])
-    return EnvSpec(*spaces, extras, plain["has_duration"])
+    groups = check_obs_groups("obs_groups", plain.get("obs_groups", {}))
+    return EnvSpec(*spaces, extras, plain["has_duration"], dict(groups))
 
 
 def _space_as_plain(space: Any) -> dict[str, Any]:

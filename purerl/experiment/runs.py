@@ -1,6 +1,7 @@
 """A managed run: `train_seeds` with a folder of logs and checkpoints, from which it can resume."""
 
 import collections
+import itertools
 import math
 from concurrent.futures import Future, ThreadPoolExecutor
 from fractions import Fraction
@@ -13,18 +14,20 @@ import numpy as np
 from purerl.core import checks
 from purerl.core.agent import TrainState
 from purerl.core.config import Config
+from purerl.envs.hosts import closing_on_failure, is_host
 from purerl.experiment import folders
-from purerl.experiment.checkpoints import Checkpoints
+from purerl.experiment.checkpoints import LATEST, Checkpoints, newest_first
 from purerl.experiment.compilation_cache import compilation_cache
 from purerl.experiment.metrics_csv import append_metrics, write_metrics
 from purerl.experiment.paths import PathLike, as_path
 from purerl.experiment.signals import DeferredSignals
 from purerl.experiment.snapshots import Best, Snapshot
 from purerl.experiment.tensorboard_events import EventFiles
+from purerl.training.agents import check_config
 from purerl.training.loop import TrainResult
 from purerl.training.memory import check_replay_fits
 from purerl.training.pacing import Callback, PacedSeeds
-from purerl.training.seeds import seed_list
+from purerl.training.seeds import seed_list, side_by_side, takes_turns
 from purerl.training.stacking import take_lanes
 from purerl.training.states import check_fit
 
@@ -52,11 +55,20 @@ def run(
             Only `total_timesteps` may have changed, and only upwards.
         progress: Show how far it has come.
 
-    SIGINT and SIGTERM save the run, and then raise `KeyboardInterrupt` or `SystemExit`.
+    SIGINT and SIGTERM save the run, and then raise `KeyboardInterrupt` or `SystemExit`. So does
+    an error in a simulator outside JAX, which is closed afterwards in either case. Such a simulator
+    trains the seeds in turn, each in a run folder of its own within `directory`.
     """
     folder, seeds = as_path("directory", directory), distinct_seeds(cfg, seeds)
     every = checks.optional(checks.count)("checkpoint_every", checkpoint_every)
     resume = checks.flag("resume", resume)
+    check_config(cfg)
+    if is_host(cfg.env) and (folder / folders.RUN).exists():
+        _earlier_warm_start(folder, cfg, seeds, resume)  # A launch can take minutes.
+    if takes_turns(cfg, seeds):
+        options = {"callback": callback, "checkpoint_every": every, "progress": progress}
+        return _run_in_turn(cfg, folder, seeds, state, resume, options)
+
     with compilation_cache(), PacedSeeds([cfg], seeds, callback, progress) as paced:
         shapes = paced.shapes()
         check_replay_fits(shapes[0].run.state, len(seeds), copied=True)
@@ -66,10 +78,7 @@ def run(
             checkpoints = Checkpoints(folder, cfg, seeds)
             saved = checkpoints.restore(*shapes)
             if saved is None and was_warm and not warm:
-                raise ValueError(
-                    f"{folder} began from a warm start and has no checkpoint yet; "
-                    "give the same state, or --checkpoint, again."
-                )
+                raise _needs_warm_start(folder)
             folders.write_manifest(folder, cfg, seeds, was_warm if saved else bool(warm))
             if saved is None:
                 paced.start(warm)
@@ -80,7 +89,8 @@ def run(
             write_metrics(folder, seeds, paced.history())
             if paced.finished:
                 return Snapshot(paced.placed.finish(), best, paced.history()).result()
-            return _train(cfg, folder, seeds, every, paced, best, checkpoints).result()
+            with closing_on_failure(cfg.env):
+                return _train(cfg, folder, seeds, every, paced, best, checkpoints).result()
 
 
 def distinct_seeds(cfg: Config, seeds: Any) -> list[int]:
@@ -99,6 +109,26 @@ def next_save(cfg: Config, every: int | None, iteration: int) -> int:
     return min(math.ceil((iteration // interval + 1) * interval), cfg.num_iterations)
 
 
+def _run_in_turn(
+    cfg: Config, folder: Path, seeds: list[int], state: Any, resume: bool, options: dict[str, Any]
+) -> TrainResult:
+    paced = PacedSeeds([cfg], seeds, options["callback"], options["progress"])
+    fresh = paced.shapes()[0].run.state
+    check_replay_fits(fresh, len(seeds), copied=True)
+    warm = _warm_states(state, fresh, len(seeds))
+    with folders.claimed(folder, folders.RUN):
+        was_warm = _earlier_warm_start(folder, cfg, seeds, resume)
+        own_folders = [folders.of_seed(folder, seed) for seed in seeds]
+        if was_warm and not warm and not newest_first(own_folders[-1] / LATEST):
+            raise _needs_warm_start(own_folders[-1])
+        folders.write_manifest(folder, cfg, seeds, was_warm or bool(warm))
+        results = [
+            run(cfg, own, [seed], state=start, resume=True, **options)
+            for own, seed, start in itertools.zip_longest(own_folders, seeds, warm)
+        ]
+    return side_by_side(results)
+
+
 def _train(
     cfg: Config,
     folder: Path,
@@ -111,14 +141,20 @@ def _train(
     events = EventFiles(folder, seeds, paced.steps)
     paced.compile()
     saving: Future[None] | None = None
+    columns = paced.history().metrics.keys()
     with DeferredSignals() as signals, ThreadPoolExecutor(1) as background:
         while True:
             due = next_save(cfg, every, paced.iteration)
             if logs := paced.advance(due, pause_at_log=True):
-                append_metrics(folder, seeds, logs)
+                if logs.metrics.keys() == columns:
+                    append_metrics(folder, seeds, logs)
+                else:  # A simulator has logged something new.
+                    write_metrics(folder, seeds, paced.history())
+                    columns = logs.metrics.keys()
                 events.append(logs)
                 best = best.updated(paced)
             failure = _call_back(paced) if logs else None
+            failure = failure or paced.failure
             is_last = paced.finished or failure or signals.received
             if saving and (is_last or paced.iteration == due or saving.done()):
                 saving.result()  # One at a time, and a failure ends the run.
@@ -155,6 +191,13 @@ def _earlier_warm_start(folder: Path, cfg: Config, seeds: list[int], resume: boo
             "or choose another folder."
         )
     return folders.check_same_run(folder, cfg, seeds)["warm_start"]
+
+
+def _needs_warm_start(folder: Path) -> ValueError:
+    return ValueError(
+        f"{folder} began from a warm start and has no checkpoint yet; "
+        "give the same state, or --checkpoint, again."
+    )
 
 
 def _warm_states(state: Any, fresh: TrainState, seeds: int) -> list[TrainState]:

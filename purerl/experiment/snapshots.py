@@ -5,9 +5,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from purerl.training.loop import TrainResult
+from purerl.training.loop import Paused, TrainResult
 from purerl.training.pacing import History, PacedSeeds
-from purerl.training.placement import Paused
 from purerl.training.stacking import take_lanes
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from purerl.core import checks
 from purerl.core.config import Config
 from purerl.core.static import Static
+from purerl.envs.hosts import is_host
 from purerl.experiment import disk, folders
 from purerl.experiment.checkpoints import Checkpoints
 from purerl.experiment.compilation_cache import compilation_cache
@@ -29,6 +30,7 @@ from purerl.training.memory import check_replay_fits
 from purerl.training.pacing import PacedSeeds
 from purerl.training.placement import lanes_to_fill
 from purerl.training.progress import Progress
+from purerl.training.seeds import train_seeds
 
 
 def sweep(
@@ -64,6 +66,9 @@ def sweep(
     lock = folders.claimed(folder, folders.SWEEP) if folder else contextlib.nullcontext()
     with compilation_cache(), lock:
         found = _resume_points(folder, points, seeds, progress) if folder else {}
+        for point in points:
+            if is_host(point.cfg.env) and point.label not in found:
+                found[point.label] = _train_alone(point, folder, seeds, progress)
         groups = [[point for point in group if point.label not in found] for group in groups]
         for point, snapshot in _train(groups, seeds, progress):
             if folder:
@@ -103,6 +108,12 @@ def _resume_points(
         )
         for point in begun
     }
+
+
+def _train_alone(point: Point, folder: Path | None, seeds: list[int], shown: bool) -> TrainResult:
+    if folder is None:
+        return train_seeds(point.cfg, seeds, progress=shown)
+    return run(point.cfg, folder / point.folder_name, seeds, progress=shown)
 
 
 def _train(

@@ -7,6 +7,8 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from purerl.ops.convolve import convolve
+
 
 class CNN(nn.Module):
     """Convolutions on each image of an observation, flattened beside its other entries.
@@ -39,7 +41,8 @@ class CNN(nn.Module):
                     f"conv_layers[{index}] has a kernel of side {side}, and its input has shape "
                     f"{x.shape}; use a smaller kernel, and images with their channels last."
                 )
-            x = self.activation(nn.Conv(channels, (side, side), stride, "VALID")(x))
+            layer = nn.Conv(channels, (side, side), stride, "VALID", conv_general_dilated=convolve)
+            x = self.activation(layer(x))
         return x
 
 

@@ -38,8 +38,9 @@ class QNetworks(Networks):
         groups = {frozenset(self.view.entries(role)) for role in ("actor", "critic")}
         if {"encoder", "actor"} <= set(self.roles) and len(groups) > 1:
             raise ValueError(
-                f"obs_groups is {dict(cfg.obs_groups)}, and in {type(cfg).__name__} only the "
-                "critic trains the encoder; give both the same entries, or use no encoder."
+                f"obs_groups is {dict(spec.obs_groups) | dict(cfg.obs_groups)}, and in "
+                f"{type(cfg).__name__} only the critic trains the encoder; give both the same "
+                "entries, or use no encoder."
             )
 
     def features(self, params: Params, obs_moments: Any, obs: Any) -> Features:
@@ -131,7 +132,8 @@ class ContinuousQ(QNetworks):
         if not space.bounded.all():
             raise ValueError(
                 f"The action space is {space}, and {type(cfg).__name__} needs finite bounds on "
-                "every entry; set action_space = purerl.Box(low, high, shape) in a Wrapper."
+                "every entry; set action_space = purerl.Box(low, high, shape) in a Wrapper, or "
+                "for a simulator outside JAX, env_options={'action_bounds': (-1, 1)}."
             )
         self.shape, self.size, self.twins = space.shape, math.prod(space.shape), twins
         self._has_users_actor = "actor" in cfg.networks

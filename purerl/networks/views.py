@@ -28,7 +28,7 @@ class View:
 
     def __init__(self, cfg: Config, spec: EnvSpec) -> None:
         self._space = space = spec.observation_space
-        self._groups: dict[str, Any] = dict(cfg.obs_groups)
+        self._groups: dict[str, Any] = {**spec.obs_groups, **cfg.obs_groups}
         if not isinstance(space, Mapping):
             if self._groups:
                 raise ValueError(

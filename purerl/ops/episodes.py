@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from flax import struct
 
 from purerl.core.agent import Metrics
-from purerl.core.rollout import Rollout
+from purerl.core.rollout import RESET_ONLY, Rollout
 from purerl.ops.finite import zero_nonfinite
 from purerl.ops.returns import running_returns
 
@@ -35,6 +35,8 @@ class Episodes(struct.PyTreeNode):
         """Count the rollout's rows. A reward that is not finite counts as zero."""
         ended = rollout.terminated | rollout.truncated
         duration = rollout.extras.get("duration", jnp.ones_like(rollout.reward))
+        if RESET_ONLY in rollout.extras:
+            duration = jnp.where(rollout[RESET_ONLY], 0, duration)
         gains = jnp.stack([zero_nonfinite(rollout.reward), duration], -1, dtype=jnp.float32)
 
         running, sums = running_returns(self.running, gains, ended[..., None], 1.0)

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from purerl.core.rollout import Rollout
+from purerl.core.rollout import RESET_ONLY, Rollout
 
 # An optimiser squares a gradient, and float32 ends soon after 1e38.
 _LARGEST_GRADIENT = 1e19
@@ -18,9 +18,14 @@ def finite_rows(tree: Any, shape: tuple[int, ...]) -> jax.Array:
     return functools.reduce(jnp.logical_and, finite, jnp.ones(shape, bool))
 
 
-def finite_transitions(rollout: Rollout) -> jax.Array:
+def valid_transitions(rollout: Rollout) -> tuple[jax.Array, jax.Array]:
+    """Which rows are real, finite steps, and how many were not finite."""
     read = (rollout.obs, rollout.action, rollout.reward, rollout.next_obs)
-    return finite_rows(read, rollout.terminated.shape)
+    valid = finite_rows(read, rollout.terminated.shape)
+    nonfinite_count = valid.size - valid.sum(dtype=jnp.float32)
+    if RESET_ONLY in rollout.extras:
+        valid &= ~rollout[RESET_ONLY]
+    return valid, nonfinite_count
 
 
 def zero_nonfinite(tree: Any) -> Any:

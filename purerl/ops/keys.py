@@ -27,6 +27,11 @@ def standard_key(key: jax.Array) -> jax.Array:
     return jax.random.wrap_key_data(_two_words(key), impl="threefry2x32")
 
 
+def iteration_keys(run_key: jax.Array, iteration: jax.Array) -> jax.Array:
+    """For collecting, updating and evaluating."""
+    return jax.random.split(jax.random.fold_in(light_key(run_key), iteration), 3)
+
+
 def is_key(x: Any) -> bool:
     return jnp.issubdtype(x.dtype, jax.dtypes.prng_key)
 

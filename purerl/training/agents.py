@@ -11,14 +11,14 @@ from purerl.core.agent import Agent, Metrics, TrainState
 from purerl.core.config import Config, hyperparameters
 from purerl.core.env import EnvSpec
 from purerl.core.rollout import Rollout, Row
-from purerl.envs.registry import checked_env
+from purerl.envs.registry import env_of
 from purerl.training.memory import check_replay_fits
 
 
 def make_agent(cfg: Config) -> Agent:
     """The agent that `make_train` trains, for people who write their own loop."""
     check_config(cfg)
-    spec = checked_env(cfg.env, cfg.env_options).spec
+    spec = env_of(cfg).spec
     check_replay_fits(fresh_state.eval_shape(spec, cfg))
     return scheduled_agent(cfg, spec)
 

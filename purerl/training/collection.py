@@ -9,8 +9,12 @@ from purerl.core import checks
 from purerl.core.rollout import Rollout, Row
 from purerl.core.steps import Step, chain
 from purerl.envs.batch import BatchState, EnvBatch
-from purerl.envs.registry import checked_env
+from purerl.envs.checked_host import CheckedHost, Sight
+from purerl.envs.contract import checked_action
+from purerl.envs.hosts import check_not_traced
+from purerl.envs.registry import open_env
 from purerl.ops.predraw import unroll_predrawn
+from purerl.training import host_steps
 
 
 def collect(
@@ -28,18 +32,37 @@ def rollout(
 ) -> Rollout:
     """Run fresh environments under `policy(obs, key) -> action`, a function of one observation.
 
-    `env` is anything that `make_env` takes. Episodes that end are followed by new ones.
+    `env` is anything that `make_env` takes. Episodes that end are followed by new ones. A
+    `HostEnv` has its own `num_envs`.
     """
-    envs = EnvBatch(checked_env(env, {}), num_envs)
-    num_steps = checks.count("num_steps", num_steps)
+    num_steps, num_envs = checks.count("num_steps", num_steps), checks.count("num_envs", num_envs)
+    opened, key = open_env(env, {}, num_envs), checks.random_key("key", key)
 
     def act(memory: None, row: Row, key: jax.Array) -> tuple[None, Row]:
-        keys = jax.random.split(key, envs.num_envs)
+        keys = jax.random.split(key, len(row["first"]))
         return memory, {"action": jax.vmap(policy)(row["obs"], keys)}
+
+    if isinstance(opened, CheckedHost):
+        return _rollout_on_host(opened, act, key, num_steps)
+    envs = EnvBatch(opened, num_envs)
 
     @jax.jit
     def run(key: jax.Array) -> Rollout:
         reset_key, steps_key = jax.random.split(key)
         return collect(act, envs, None, envs.reset(reset_key), steps_key, num_steps)[1]
 
-    return run(checks.random_key("key", key))
+    return run(key)
+
+
+def _rollout_on_host(host: CheckedHost, act: Step, key: jax.Array, num_steps: int) -> Rollout:
+    @jax.jit
+    def act_on(memory: None, sight: Sight, time: jax.Array) -> tuple[None, Row]:
+        row = host_steps.as_row(sight)
+        action = act(memory, row, jax.random.fold_in(key, time))[1]["action"]
+        action = checked_action(host.action_space, host.num_envs, action)
+        return memory, {"action": action, "first": row["first"]}
+
+    check_not_traced(key)
+    host_steps.restart(host, key)
+    _, rows = host_steps.collect_rows(host, act_on, None, num_steps)
+    return host_steps.as_rollout(jax.device_put(host_steps.stack_rows(rows)))

@@ -1,18 +1,24 @@
 """Evaluation: whole episodes under a frozen policy."""
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from purerl.core import checks
 from purerl.core.agent import TrainState
 from purerl.core.config import Config
+from purerl.core.env import EnvSpec
+from purerl.core.rollout import RESET_ONLY
 from purerl.core.steps import chain, row_maker
 from purerl.envs.batch import EnvBatch
 from purerl.envs.checked import CheckedEnv
-from purerl.envs.registry import checked_env
+from purerl.envs.checked_host import CheckedHost
+from purerl.envs.hosts import check_not_traced
+from purerl.envs.registry import env_of, open_env
+from purerl.training import host_steps
 from purerl.training.agents import check_config, scheduled_agent
 from purerl.training.policy import check_state
 
@@ -45,14 +51,16 @@ def evaluate(
     """Play `episodes` episodes, each in an environment of its own. It jits and vmaps.
 
     `env` replaces the config's environment and options; it is anything that `make_env` takes. Where
-    there is no time limit, an episode is cut after 100,000 steps.
+    there is no time limit, an episode is cut after 100,000 steps. A simulator outside JAX is reset,
+    each of its environments plays an equal share of the episodes, and nothing may be traced.
     """
     check_config(cfg)
     check_state(cfg, state)
     episodes, greedy = checks.count("episodes", episodes), checks.flag("greedy", greedy)
-    env = checked_env(cfg.env, cfg.env_options) if env is None else checked_env(env, {})
+    env = env_of(cfg) if env is None else open_env(env, {}, cfg.num_envs)
     _check_spaces(env, state)
-    return play_episodes(env, episodes, greedy, cfg, state, checks.random_key("key", key))
+    play = play_on_host if isinstance(env, CheckedHost) else play_episodes
+    return play(env, episodes, greedy, cfg, state, checks.random_key("key", key))
 
 
 @partial(jax.jit, static_argnums=(0, 1, 2))
@@ -61,7 +69,7 @@ def play_episodes(
 ) -> Evaluation:
     agent, envs = scheduled_agent(cfg, state.spec), EnvBatch(env, episodes)
     make_row = row_maker(chain(partial(agent.act, state, greedy=greedy), envs))
-    names = [name for name, x in env.spec.extras.items() if getattr(x, "shape", None) == ()]
+    names = _scalar_extras(env.spec)
     reset_key, steps_key = jax.random.split(key)
 
     def unfinished(loop: Any) -> jax.Array:
@@ -86,7 +94,36 @@ def play_episodes(
     return jax.lax.while_loop(unfinished, play, (0, jnp.ones(episodes, bool), carry, totals))[-1]
 
 
-def _check_spaces(env: CheckedEnv, state: TrainState) -> None:
+def play_on_host(
+    host: CheckedHost, episodes: int, greedy: bool, cfg: Config, state: TrainState, key: jax.Array
+) -> Evaluation:
+    check_not_traced((cfg, state, key))
+    host_steps.restart(host, key)
+    act = partial(host_steps.compiled_act(cfg, greedy), state, key)
+    memory = scheduled_agent(cfg, state.spec).init_memory(host.num_envs)
+    names = _scalar_extras(host.spec)
+    totals = np.zeros((2 + len(names), episodes))
+    # Each has its own episodes to play, since taking the first to end would favour short ones.
+    playing, time = np.arange(host.num_envs), 0
+    while (playing < episodes).any():
+        memory, row = host_steps.step(host, act, memory, time)
+        counted = np.flatnonzero((playing < episodes) & ~np.asarray(row[RESET_ONLY]))
+        gains = np.array([row["reward"], np.ones(host.num_envs), *(row[name] for name in names)])
+        totals[:, playing[counted]] += gains[:, counted]
+        ended = np.logical_or(row["terminated"], row["truncated"])[counted]
+        ended |= totals[1, playing[counted]] >= MAX_STEPS_WITHOUT_LIMIT
+        playing[counted[ended]] += host.num_envs
+        time += 1
+    returns, lengths, *extras = cast(Any, totals.astype(np.float32))
+    sums = dict(zip(names, extras, strict=True))
+    return jax.device_put(Evaluation(returns, lengths.astype(np.int32), sums))
+
+
+def _scalar_extras(spec: EnvSpec) -> list[str]:
+    return [name for name, x in spec.extras.items() if getattr(x, "shape", None) == ()]
+
+
+def _check_spaces(env: CheckedEnv | CheckedHost, state: TrainState) -> None:
     def shapes(spec: Any) -> Any:
         return jax.tree.map(lambda space: space.shape, spec.observation_space)
 

@@ -1,6 +1,5 @@
 """The one training loop: collect a rollout, update the agent, and report at each log point."""
 
-import functools
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,21 +8,19 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from purerl.core import checks
-from purerl.core.agent import Metrics, TrainState, check_single
+from purerl.core.agent import Metrics, TrainState
 from purerl.core.config import Config
+from purerl.core.env import EnvSpec
+from purerl.core.rollout import Rollout
 from purerl.envs.batch import EnvBatch
 from purerl.envs.checked import CheckedEnv
-from purerl.envs.registry import checked_env
 from purerl.ops.episodes import Episodes
-from purerl.ops.keys import light_key, standard_key
+from purerl.ops.keys import iteration_keys, light_key, standard_key
 from purerl.ops.lanes import same_in_every_lane
 from purerl.ops.tally import Tally
-from purerl.training.agents import check_config, scheduled_agent
+from purerl.training.agents import scheduled_agent
 from purerl.training.collection import collect
 from purerl.training.evaluation import play_episodes
-from purerl.training.memory import check_replay_fits, check_replay_fits_in_lanes
-from purerl.training.states import check_fit, check_shapes
 
 
 class RunState(struct.PyTreeNode):
@@ -32,7 +29,7 @@ class RunState(struct.PyTreeNode):
     Attributes:
         state: The agent's `TrainState`.
         memory: What the agent carries from step to step, for each environment.
-        env_state: The batch of environments.
+        env_state: The batch of environments, or None for a simulator outside JAX.
         key: The run's key. Each iteration folds its own number into it.
         episodes: The tally behind the episode metrics.
     """
@@ -51,69 +48,17 @@ class TrainResult(NamedTuple):
     metrics: Metrics
 
 
-class Train:
-    """A whole run as a pure function; see `make_train`.
+class Paused(NamedTuple):
+    """A run at any iteration, with the agent's metrics since its last log point."""
 
-    Attributes:
-        num_logs: The run's log points, which is how many times `advance` completes it.
-    """
-
-    def __init__(self, cfg: Config, env: CheckedEnv) -> None:
-        self._cfg, self._env = cfg, env
-        self.num_logs = _num_logs(cfg)
-        # Tracing is what checks that the agent fits the environment.
-        self._fresh = init_run.eval_shape(env, cfg, jax.eval_shape(jax.random.key, 0), None)
-        check_replay_fits(self._fresh.state)
-        # jit remembers functions by identity, and each access would make a new bound method.
-        vars(self).update(init=self.init, advance=self.advance)
-
-    def __call__(self, key: jax.Array, state: TrainState | None = None) -> TrainResult:
-        """`init`, then `advance` once for each log point."""
-        return _train(self._env, self._cfg, *self._checked(key, state))
-
-    def init(self, key: jax.Array, state: TrainState | None = None) -> RunState:
-        """A run at its start. From a `state` it keeps the parameters and the normalisers."""
-        return init_run(self._env, self._cfg, *self._checked(key, state))
-
-    def advance(self, run_state: RunState) -> tuple[RunState, Metrics]:
-        """Train up to the next log point, with this config's hyper-parameters.
-
-        The run may come from any config that differs only in leaves. Under `vmap`, all runs must
-        be at the same iteration. Past the end, schedules keep their last values.
-        """
-        if not isinstance(run_state, RunState):
-            raise TypeError(
-                f"run_state is a {type(run_state).__name__}; pass what train.init returns."
-            )
-        check_single(run_state.state)
-        remedy = "change only rates and coefficients, or start again from its state with train.init"
-        check_shapes("run_state", run_state, self._fresh, remedy)
-        return advance_run(self._env, self._cfg, run_state)
-
-    def _checked(self, key: Any, state: TrainState | None) -> tuple[jax.Array, TrainState | None]:
-        if state is not None:
-            check_fit(state, self._fresh.state)
-        key = checks.random_key("key", key)
-        check_replay_fits_in_lanes(self._fresh.state, jax.tree.leaves((key, self._cfg, state)))
-        return key, state
-
-
-def make_train(cfg: Config) -> Train:
-    """The pure function `train(key, state=None) -> TrainResult`, ready for `jit` and `vmap`.
-
-    A `state` is a warm start. `train.init` and `train.advance` run the same loop a log point at a
-    time. Equal configs get the same function, so they compile once.
-    """
-    check_config(cfg)
-    env = checked_env(cfg.env, cfg.env_options)
-    return Train(cfg, env) if checks.is_traced(cfg) else _remembered(cfg, env)
-
-
-_remembered = functools.lru_cache(maxsize=32)(Train)
+    run: RunState
+    tally: Tally
 
 
 @partial(jax.jit, static_argnums=0)
-def _train(env: CheckedEnv, cfg: Config, key: jax.Array, state: TrainState | None) -> TrainResult:
+def whole_run(
+    env: CheckedEnv, cfg: Config, key: jax.Array, state: TrainState | None
+) -> TrainResult:
     run = init_run(env, cfg, key, state)
     run, metrics = jax.lax.scan(
         lambda run, _: advance_run(env, cfg, run), run, length=_num_logs(cfg)
@@ -123,18 +68,21 @@ def _train(env: CheckedEnv, cfg: Config, key: jax.Array, state: TrainState | Non
 
 @partial(jax.jit, static_argnums=0)
 def init_run(env: CheckedEnv, cfg: Config, key: jax.Array, warm: TrainState | None) -> RunState:
-    agent = scheduled_agent(cfg, env.spec)
+    run, env_key = fresh_run(env.spec, cfg, key, warm)
+    return run.replace(env_state=EnvBatch(env, cfg.num_envs).reset(env_key))
+
+
+def fresh_run(
+    spec: EnvSpec, cfg: Config, key: jax.Array, warm: TrainState | None
+) -> tuple[RunState, jax.Array]:
+    """All but the environments, and the key for those."""
+    agent = scheduled_agent(cfg, spec)
     agent_key, env_key, run_key = jax.random.split(light_key(key), 3)
     state = agent.init(agent_key)
     if warm is not None:
         state = state.replace(params=warm.params, normalizers=warm.normalizers)
-    return RunState(
-        state=state,
-        memory=agent.init_memory(cfg.num_envs),
-        env_state=EnvBatch(env, cfg.num_envs).reset(env_key),
-        key=standard_key(run_key),
-        episodes=Episodes.start(cfg.num_envs),
-    )
+    memory, episodes = agent.init_memory(cfg.num_envs), Episodes.start(cfg.num_envs)
+    return RunState(state, memory, None, standard_key(run_key), episodes), env_key
 
 
 @partial(jax.jit, static_argnums=0)
@@ -164,30 +112,36 @@ def iterate_until(
 @partial(jax.jit, static_argnums=0)
 def report(env: CheckedEnv, cfg: Config, run: RunState, tally: Tally) -> tuple[Episodes, Metrics]:
     """A log point's metrics, and the episode tally to go on with."""
-    episodes, metrics = run.episodes.report()
-    steps = float(cfg.num_envs * cfg.num_steps)
-    metrics |= {"timesteps": run.state.iteration.astype(jnp.float32) * steps, **tally.report()}
+    episodes, metrics = summarize(cfg, run, tally)
     if cfg.eval_episodes:
-        played = play_episodes(env, cfg.eval_episodes, True, cfg, run.state, _keys(run)[2])
+        key = iteration_keys(run.key, run.state.iteration)[2]
+        played = play_episodes(env, cfg.eval_episodes, True, cfg, run.state, key)
         metrics["eval_return"] = played.returns.mean()
     return episodes, metrics
+
+
+def summarize(cfg: Config, run: RunState, tally: Tally) -> tuple[Episodes, Metrics]:
+    episodes, metrics = run.episodes.report()
+    timesteps = run.state.iteration.astype(jnp.float32) * float(cfg.num_envs * cfg.num_steps)
+    return episodes, metrics | {"timesteps": timesteps, **tally.report()}
 
 
 @partial(jax.jit, static_argnums=0)
 def _iterate(env: CheckedEnv, cfg: Config, run: RunState) -> tuple[RunState, Tally]:
     agent, envs = scheduled_agent(cfg, env.spec), EnvBatch(env, cfg.num_envs)
-    collect_key, update_key, _ = _keys(run)
+    collect_key, update_key, _ = iteration_keys(run.key, run.state.iteration)
     (memory, env_state), rollout = collect(
         partial(agent.act, run.state), envs, run.memory, run.env_state, collect_key, cfg.num_steps
     )
-    state, metrics = agent.update(run.state, rollout, update_key)
-    run = RunState(state, memory, env_state, run.key, run.episodes.add(rollout))
+    return learn(cfg, run.replace(memory=memory, env_state=env_state), rollout, update_key)
+
+
+def learn(cfg: Config, run: RunState, rollout: Rollout, key: jax.Array) -> tuple[RunState, Tally]:
+    """The half of an iteration that is the same wherever the rollout comes from."""
+    agent = scheduled_agent(cfg, run.state.spec)
+    state, metrics = agent.update(run.state, rollout, key)
+    run = run.replace(state=state, episodes=run.episodes.add(rollout))
     return run, Tally.of(metrics, agent.metric_weights(metrics))
-
-
-def _keys(run: RunState) -> jax.Array:
-    """This iteration's keys, for collecting, updating and evaluating."""
-    return jax.random.split(jax.random.fold_in(light_key(run.key), run.state.iteration), 3)
 
 
 def _num_logs(cfg: Config) -> int:

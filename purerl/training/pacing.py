@@ -1,7 +1,7 @@
 """Advancing several runs from the host, in slices short enough for a display and for Ctrl-C."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -10,13 +10,16 @@ import numpy as np
 from purerl.core import checks
 from purerl.core.agent import Metrics, TrainState
 from purerl.core.config import Config
-from purerl.envs.registry import checked_env
+from purerl.envs.checked_host import CheckedHost
+from purerl.envs.registry import env_of
 from purerl.training.agents import fresh_state
-from purerl.training.loop import RunState, log_points, make_train, report
+from purerl.training.host_loop import report_shapes, start_on_host
+from purerl.training.loop import Paused, RunState, log_points, report
 from purerl.training.memory import check_replay_fits
-from purerl.training.placement import MAX_LOGS_A_CALL, Paused, place, start_run
+from purerl.training.placement import MAX_LOGS_A_CALL, CutShort, place, start_run
 from purerl.training.progress import Progress
 from purerl.training.stacking import join_logs
+from purerl.training.train import make_train
 
 Callback = Callable[[RunState, Metrics], bool | None]
 
@@ -29,6 +32,11 @@ class History(NamedTuple):
     steps: np.ndarray
     metrics: dict[str, Any]
 
+    def with_metrics(self, names: Iterable[str]) -> "History":
+        """NaN for those that it lacks."""
+        nothing = np.full_like(self.metrics["timesteps"], np.nan)
+        return History(self.steps, {name: self.metrics.get(name, nothing) for name in names})
+
 
 class PacedSeeds:
     """A lane for each seed of each config, in that order.
@@ -39,6 +47,7 @@ class PacedSeeds:
     Attributes:
         iteration: How far every lane has come.
         stopped: Whether the callback has asked to stop.
+        failure: What a simulator outside JAX raised. The run is whole, and goes no further.
     """
 
     def __init__(
@@ -54,7 +63,7 @@ class PacedSeeds:
             raise TypeError(f"callback is {callback!r}; pass a function of (run_state, metrics).")
         self._cfg = cfg = cfgs[0]
         make_train(cfg)
-        self._env = checked_env(cfg.env, cfg.env_options)
+        self._env = env_of(cfg)
         self._cfgs, self._seeds = [cfg for cfg in cfgs for _ in seeds], seeds * len(cfgs)
         fresh = fresh_state.eval_shape(self._env.spec, cfg)
         check_replay_fits(fresh, len(self._seeds), copied=callback is not None)
@@ -68,14 +77,17 @@ class PacedSeeds:
         self._history: list[History] = []
         self._slice, self._compiled = 1, False
         self.iteration, self.stopped = 0, False
+        self.failure: BaseException | None = None
 
     def __enter__(self) -> Self:
         self.placed = place(None if self._trace_options else self._env, self._cfgs)
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, error_type: Any, *_: object) -> None:
         self._progress.close()
         self.placed.close()
+        if self.failure is not None and error_type is None:
+            raise self.failure
 
     @property
     def steps(self) -> int:
@@ -83,11 +95,14 @@ class PacedSeeds:
 
     @property
     def finished(self) -> bool:
-        return self.stopped or self.iteration >= self._cfg.num_iterations
+        return self.stopped or bool(self.failure) or self.iteration >= self._cfg.num_iterations
 
     def shapes(self) -> tuple[Paused, Metrics]:
         """Of one lane, and of its metrics at a log point."""
         key = jax.eval_shape(jax.random.key, 0)
+        if isinstance(self._env, CheckedHost):
+            paused = start_on_host.eval_shape(self._env, self._cfg, key, None)
+            return paused, report_shapes(self._cfg, paused)
         paused = start_run.eval_shape(self._env, self._cfg, key, None)
         return paused, report.eval_shape(self._env, self._cfg, *paused)[1]
 
@@ -117,20 +132,23 @@ class PacedSeeds:
         stop = min(start + self._slice, limit, int(ahead[-1]))
 
         began = time.perf_counter()
-        metrics = self.placed.advance(start, stop)
+        try:
+            metrics = self.placed.advance(start, stop)
+        except CutShort as cut:
+            self.failure, stop, metrics = cut.args
         fitting = (stop - start) * _SECONDS_A_SLICE / (time.perf_counter() - began)
         # It grows by steps, since a warm-up is much quicker than what follows.
         self._slice, self.iteration = int(np.clip(fitting, 1, 16 * self._slice)), stop
 
         logs = History(ahead[ahead <= stop] * self._steps, metrics)
         if len(logs.steps):
-            self._history.append(logs)
+            logs = self._record(logs)
         self._progress.show(self.steps, self.latest().get("episode_return"))
         return logs if len(logs.steps) else None
 
     def call_back(self) -> None:
         """Call it after a slice that paused at a log point."""
-        if self._callback is not None:
+        if self._callback is not None and self.failure is None:
             run_state = self.placed.copy(lambda paused: paused.run)
             self.stopped = bool(self._callback(run_state, self.latest()))
 
@@ -142,3 +160,12 @@ class PacedSeeds:
             return join_logs(self._history)
         nothing = np.zeros((len(self._seeds), 0), np.float32)
         return History(np.zeros(0, np.int64), dict.fromkeys(self.shapes()[1], nothing))
+
+    def _record(self, logs: History) -> History:
+        """A simulator's own metrics come and go, and every part of the history has them all."""
+        known = self.latest().keys() or logs.metrics.keys()
+        if not logs.metrics.keys() <= known:
+            known = (self.latest() | logs.metrics).keys()
+            self._history = [self.history().with_metrics(known)]
+        self._history.append(logs.with_metrics(known))
+        return self._history[-1]

@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,18 +17,19 @@ import numpy as np
 from purerl.core.agent import Metrics, TrainState
 from purerl.core.config import Config
 from purerl.envs.checked import CheckedEnv
+from purerl.envs.checked_host import CheckedHost
 from purerl.envs.registry import checked_env
 from purerl.ops.lanes import same_in_every_lane
-from purerl.ops.tally import Tally
+from purerl.training.host_loop import HostRun, start_on_host
 from purerl.training.loop import (
-    RunState,
+    Paused,
     empty_tally,
     init_run,
     iterate_until,
     next_log_point,
     report,
 )
-from purerl.training.stacking import join_logs, stack, unstack
+from purerl.training.stacking import join_logs, stack, stack_metrics, unstack
 
 # A call costs about a millisecond, so it may pass several log points: at most this many.
 MAX_LOGS_A_CALL = 128
@@ -38,13 +39,6 @@ _TURNS = 6
 
 # Each thread has a core of its own, so splitting a kernel over threads only adds waiting.
 ONE_CORE = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
-
-
-class Paused(NamedTuple):
-    """A run at any iteration, with the agent's metrics since its last log point."""
-
-    run: RunState
-    tally: Tally
 
 
 class OnThreads:
@@ -131,7 +125,49 @@ class Vmapped:
         pass
 
 
-def place(env: CheckedEnv | None, cfgs: list[Config]) -> OnThreads | Vmapped:
+class OnHost:
+    """One run, since a simulator outside JAX holds the episodes of only one."""
+
+    def __init__(self, host: CheckedHost, cfgs: list[Config]) -> None:
+        self._host, (self._cfg,) = host, cfgs
+
+    def start(self, keys: list[jax.Array], warm: list[TrainState | None]) -> None:
+        self._run = HostRun(self._cfg, start_on_host(self._host, self._cfg, keys[0], warm[0]))
+
+    def restore(self, paused: Paused) -> None:
+        self._run = HostRun(self._cfg, unstack(paused)[0])
+
+    def compile(self) -> None:
+        self._run.compile()
+
+    def advance(self, start: int, stop: int) -> Metrics:
+        try:
+            self._run.advance(stop)
+        except BaseException as error:
+            raise CutShort(error, self._run.iteration, self._take_logs()) from None
+        return self._take_logs()
+
+    def copy(self, select: Callable[[Paused], Any]) -> Any:
+        return stack([select(self._run.paused)])
+
+    def finish(self) -> Paused:
+        return stack([self._run.paused], consume=True)
+
+    def close(self) -> None:
+        pass
+
+    def _take_logs(self) -> Any:
+        logs, self._run.logs = self._run.logs, []
+        return {name: x[None] for name, x in stack_metrics(logs).items()} if logs else {}
+
+
+class CutShort(Exception):
+    """Its arguments: an error that left the run whole, the iteration reached, and the metrics."""
+
+
+def place(env: Any, cfgs: list[Config]) -> OnThreads | Vmapped | OnHost:
+    if isinstance(env, CheckedHost):
+        return OnHost(env, cfgs)
     return (OnThreads if jax.default_backend() == "cpu" else Vmapped)(env, cfgs)
 
 

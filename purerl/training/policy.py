@@ -94,7 +94,8 @@ def _act_in_rows(
 
 def _completed(cfg: Config, state: TrainState, obs: Any) -> tuple[Any, tuple[int, ...]]:
     """The observation with any entries that only the critic sees, and its leading axes."""
-    obs = View(cfg, state.spec).completed(obs) if cfg.obs_groups else obs
+    if cfg.obs_groups or state.spec.obs_groups:
+        obs = View(cfg, state.spec).completed(obs)
     return obs, batch_shape(state.spec.observation_space, obs)
 
 

@@ -8,9 +8,14 @@ import numpy as np
 
 from purerl.core import checks
 from purerl.core.config import Config
+from purerl.envs.hosts import is_host
+from purerl.envs.registry import env_of
 from purerl.ops.keys import is_key
+from purerl.training.agents import check_config, fresh_state
 from purerl.training.loop import TrainResult
+from purerl.training.memory import check_replay_fits
 from purerl.training.pacing import Callback, PacedSeeds
+from purerl.training.stacking import stack, stack_metrics, take_lanes
 
 # JAX drops the upper bits of a larger seed, so two seeds could give one run.
 _MAX_SEED = 2**32 - 1
@@ -28,8 +33,31 @@ def train_seeds(
     An integer `n` means `range(n)`. The result has a leading seed axis. So have the arguments of
     `callback(run_state, metrics)`, which runs on the host at each log point; if it returns True,
     training stops there. `progress` shows how far it has come.
+
+    A simulator outside JAX trains the seeds in turn. The callback then gets one seed, and stops
+    only that one, whose remaining metrics are NaN.
     """
-    with PacedSeeds([cfg], seed_list(cfg, seeds), callback, progress) as paced:
+    seeds = seed_list(cfg, seeds)
+    if takes_turns(cfg, seeds):
+        check_replay_fits(fresh_state.eval_shape(env_of(cfg).spec, cfg), len(seeds), copied=True)
+        return side_by_side([_train(cfg, [seed], callback, progress) for seed in seeds])
+    return _train(cfg, seeds, callback, progress)
+
+
+def takes_turns(cfg: Config, seeds: list[int]) -> bool:
+    check_config(cfg)
+    return is_host(cfg.env) and len(seeds) > 1
+
+
+def side_by_side(results: list[TrainResult]) -> TrainResult:
+    """Results of one seed each, as one."""
+    lanes = [take_lanes(result, 0) for result in results]
+    metrics = stack_metrics([lane.metrics for lane in lanes])
+    return TrainResult(stack([lane.state for lane in lanes]), jax.device_put(metrics))
+
+
+def _train(cfg: Config, seeds: list[int], callback: Callback | None, progress: bool) -> TrainResult:
+    with PacedSeeds([cfg], seeds, callback, progress) as paced:
         paced.start()
         while not paced.finished:
             if paced.advance(cfg.num_iterations, pause_at_log=callback is not None):

@@ -53,6 +53,18 @@ def join_logs(parts: list[Any]) -> Any:
     return jax.tree.map(lambda *logs: np.concatenate(logs, axis=-1), *parts)
 
 
+def stack_metrics(parts: list[dict[str, Any]]) -> dict[str, np.ndarray]:
+    """Along a new first axis. NaN stands for what a part lacks, or has fewer log points of."""
+    shape = max(np.shape(part["timesteps"]) for part in parts)
+    names = dict.fromkeys(name for part in parts for name in part)
+    stacked = {name: np.full((len(parts), *shape), np.nan, np.float32) for name in names}
+    for index, part in enumerate(parts):
+        for name, values in part.items():
+            filled: Any = index, *map(slice, np.shape(values))
+            stacked[name][filled] = values
+    return stacked
+
+
 def _aligned_like(leaves: tuple[Any, ...]) -> np.ndarray:
     size = len(leaves) * leaves[0].nbytes
     memory = np.empty(size + _ALIGNMENT, np.uint8)

@@ -1,10 +1,14 @@
+import runpy
+from functools import partial
+from pathlib import Path
+
 import chex
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from purerl import chain, replay, unroll
+import purerl
+from purerl import EnvBatch, Rollout, chain, make_env, replay, unroll
 
 KEY = jax.random.key(0)
 
@@ -31,12 +35,59 @@ def test_each_step_sees_earlier_fields_and_has_its_own_key():
     assert len({*rollout.action.tolist(), *rollout["noise"].tolist()}) == 10
 
 
-def test_two_unrolls_equal_one_given_the_same_keys():
-    step, keys = chain(clock, policy(2.0)), jax.random.split(KEY, 5)
-    carry, head = unroll(step, (0.0, None), keys[:2], 2)
-    _, tail = unroll(step, carry, keys[2:], 3)
-    joined = jax.tree.map(lambda *parts: jnp.concatenate(parts), head, tail)
-    chex.assert_trees_all_equal(joined, unroll(step, (0.0, None), keys, 5)[1])
+@pytest.mark.parametrize("seed", range(3))
+def test_the_laws_hold_for_a_random_agent_batch_and_split(seed):
+    rng, keys = np.random.default_rng(seed), jax.random.split(jax.random.key(seed), 3)
+    num_envs, before, after = rng.integers(1, 6, 3).tolist()
+    cfg = purerl.A2CConfig(
+        env="gymnax/Pendulum-v1",
+        env_options={"max_steps_in_episode": 3},
+        hidden_sizes=(4,),
+        recurrent=(None, "gru", "lstm")[seed],
+        memory_size=4,
+        num_minibatches=1,
+    )
+    agent, envs = purerl.make_agent(cfg), EnvBatch(make_env(cfg.env, **cfg.env_options), num_envs)
+
+    @jax.jit
+    def both_sides():
+        act, memory = partial(agent.act, agent.init(keys[0])), agent.init_memory(num_envs)
+        step, start = chain(act, envs), (memory, envs.reset(keys[1]))
+        row_keys = jax.random.split(keys[2], before + after)
+        end, whole = unroll(step, start, row_keys, before + after)
+        middle, head = unroll(step, start, row_keys[:before], before)
+        carry, tail = unroll(step, middle, row_keys[before:], after)
+        in_two = carry, Rollout.concatenate([head, tail], axis=0)
+        return (in_two, replay(act, memory, whole)), ((end, whole), (end[0], whole))
+
+    chex.assert_trees_all_close(*both_sides(), atol=1e-6)
+
+
+def test_the_reference_loss_has_a_gradient_from_every_row():
+    example = runpy.run_path(Path(__file__).parents[2] / "examples/a2c_from_steps.py")
+    envs, keys = example["envs"], jax.random.split(KEY, 3)
+
+    @jax.jit
+    def gradient_by_row():
+        params = example["train"](keys[0], 1)[0]
+        step = chain(example["policy"](params), envs)
+        rows = unroll(step, (None, envs.reset(keys[1])), keys[2], 9)[1]
+        return jax.grad(lambda obs: example["loss"](params, rows.replace(obs=obs)))(rows.obs)
+
+    assert np.abs(gradient_by_row()).reshape(9, -1).max(1).all()
+
+
+def test_parts_of_a_rollout():
+    grid = np.arange(12).reshape(4, 3)
+    rollout = Rollout(obs={"x": grid[..., None]}, reward=grid, extras={"cost": -grid})
+    np.testing.assert_array_equal(rollout[1:3]["cost"], -grid[1:3])
+    np.testing.assert_array_equal(rollout[:, np.array([2, 0])].reward, grid[:, [2, 0]])
+    chex.assert_trees_all_equal(
+        jax.device_get(Rollout.concatenate([rollout[:, :1], rollout[:, 1:]])),
+        jax.tree.map(np.int32, rollout),
+    )
+    windows = rollout.windows([0, 1, 3], 2)
+    np.testing.assert_array_equal(windows.obs["x"][..., 0], [[0, 4, 8], [3, 7, 11]])
 
 
 def test_replay_keeps_actions_refreshes_the_rest_and_has_gradients():

@@ -3,6 +3,7 @@
 import itertools
 
 import chex
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,6 +14,7 @@ from scipy import stats
 import purerl
 from purerl.core.steps import row_maker
 from purerl.ops import predraw, shuffle
+from purerl.ops.convolve import convolve
 from purerl.ops.dense import dense_product
 from purerl.ops.descent import Descent
 from purerl.ops.finite import finite_gradient
@@ -27,6 +29,18 @@ rng = np.random.default_rng(0)
 
 def normal(*shape):
     return rng.normal(size=shape).astype(np.float32)
+
+
+@pytest.mark.parametrize(("side", "stride"), [(1, 1), (3, 1), (4, 3), (7, 2)])
+def test_convolve(side, stride):
+    def derivatives(function):
+        layer = nn.Conv(3, (side, side), stride, "VALID", conv_general_dilated=function)
+        return jax.jit(jax.value_and_grad(lambda *a: jnp.sin(layer.apply(*a)).sum(), (0, 1)))
+
+    params = {"params": {"kernel": normal(side, side, 2, 3) / side, "bias": normal(3)}}
+    images = normal(2, 7, 9, 2)
+    ours, plain = (derivatives(function)(params, images) for function in (convolve, None))
+    chex.assert_trees_all_close(ours, plain, atol=1e-4)
 
 
 @pytest.mark.parametrize("shape", [(1, 16), (4, 16), (16, 2), (3, 4), (16, 1), (16, 16)])

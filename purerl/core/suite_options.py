@@ -10,9 +10,9 @@ import numpy as np
 from purerl.core import checks
 
 
-def keywords(factory: Callable[..., Any]) -> dict[str, Any]:
-    """The named parameters of `factory`, with their defaults."""
-    parameters = inspect.signature(factory).parameters.values()
+def keywords(factory: Callable[..., Any], skip: int = 0) -> dict[str, Any]:
+    """The named parameters of `factory` after the first `skip`, with their defaults."""
+    parameters = list(inspect.signature(factory).parameters.values())[skip:]
     return {
         p.name: p.default for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)
     }

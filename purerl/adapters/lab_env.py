@@ -1,0 +1,154 @@
+"""Stepping an environment with Isaac Lab's contract, which mjlab shares."""
+
+import contextlib
+import sys
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+import torch
+
+from purerl.adapters import spaces
+from purerl.adapters.dlpack import from_torch, to_torch
+from purerl.adapters.gpu_memory import share_gpu
+from purerl.adapters.motions import AMP_OBS, motion_extras, motion_spec
+from purerl.adapters.task_log import TaskLog
+from purerl.core.env import TimeStep
+from purerl.core.host_env import HostEnv
+from purerl.core.rollout import NO_REPLAY
+
+_CLOSED = "env has been closed; launch another."
+
+
+class LabEnv(HostEnv):
+    """A launched task.
+
+    Attributes:
+        task: The simulator's own environment, unwrapped.
+        launched: What must be closed after it.
+    """
+
+    def __init__(self, env: Any, action_bounds: Any = None) -> None:
+        self._env, self.task, self.launched = env, env.unwrapped, contextlib.ExitStack()
+        task = self.task
+        if hasattr(task, "possible_agents"):
+            raise ValueError(
+                "env has several agents; use isaaclab.envs.multi_agent_to_single_agent."
+            )
+        if task.single_action_space is None:
+            raise ValueError(_CLOSED)
+        share_gpu(task.device)
+
+        self.num_envs = task.num_envs
+        groups: Any = spaces.observation_space(task.single_observation_space)
+        self.observation_space = groups
+        self.action_space = spaces.action_space(task.single_action_space, action_bounds)
+        if actor := next((x for x in ("policy", "actor") if x in groups), None):
+            critic = "critic" if "critic" in groups else actor
+            self.obs_groups = {"actor": actor, "critic": critic}
+        if hasattr(task, "amp_observation_space"):
+            self.extras = motion_spec(task.amp_observation_space.shape)
+        self._log, self._has_warned, self._is_closed = TaskLog(), False, False
+
+    @torch.no_grad()
+    def reset(self, seed: int) -> Any:
+        if self._is_closed:
+            raise ValueError(_CLOSED)
+        obs, extras = self._env.reset(seed=seed)
+        self._log.skip(extras.get("log"))  # It is of episodes that were cut short.
+        self._obs = self._copy(obs)
+        return self._obs
+
+    @torch.no_grad()
+    def step(self, action: jax.Array) -> tuple[Any, TimeStep]:
+        tensor = to_torch(action, self.task.device).reshape(self.num_envs, -1)
+        obs, reward, terminated, truncated, extras = self._env.step(tensor)
+        ended = terminated | truncated
+        if getattr(self.task.cfg, "is_finite_horizon", False):
+            terminated = ended
+        truncated = ended & ~terminated
+        self._log.add(extras.get("log"))
+
+        outcome = from_torch(reward), from_torch(terminated), from_torch(truncated)
+        marks = (
+            motion_extras(from_torch(extras[AMP_OBS]), from_torch(~ended)) if self.extras else {}
+        )
+        if (exact := self._around_resets(obs, ended, extras)) is not None:
+            final, following = exact
+        else:
+            following = self._copy(obs)
+            final = self._where(ended, self._as_tensors(self._obs), obs)
+            marks[NO_REPLAY] = outcome[2]
+            self._warn_once(truncated)
+        self._obs = following
+        return following, TimeStep(final, *outcome, marks)
+
+    def metrics(self) -> Mapping[str, float]:
+        return self._log.report()
+
+    def demonstrations(self, key: jax.Array, n: int) -> jax.Array:
+        """`n` reference motions of an AMP task, laid out as its features are."""
+        if not self.extras:
+            raise ValueError("This task has no reference motions; use an AMP task.")
+        # The task draws from NumPy's global generator.
+        before = np.random.get_state()
+        np.random.seed(np.asarray(jax.random.key_data(key)))
+        try:
+            return jax.device_put(from_torch(self.task.collect_reference_motions(n)))
+        finally:
+            np.random.set_state(before)
+
+    def close(self) -> None:
+        self._is_closed = True
+        try:
+            self._env.close()
+        finally:
+            # Isaac Sim ends the process as it closes, and must first show any error and its status.
+            self.launched.__exit__(*sys.exc_info())
+
+    def _around_resets(self, obs: Any, ended: torch.Tensor, extras: Any) -> tuple[Any, Any] | None:
+        """The observations before and after this step's resets, if the task gives both."""
+        if not getattr(self.task.cfg, "auto_reset", True):
+            final = self._copy(obs)
+            if not len(rows := ended.nonzero().squeeze(-1)):
+                return final, final
+            fresh, extras = self._env.reset(env_ids=rows)
+            self._log.add(extras.get("log"))
+            return final, self._where(ended, fresh, self._as_tensors(final))
+        if not getattr(self.task.cfg, "compute_final_obs", False) or "final_obs" not in extras:
+            return None
+        # It has every row, and is stale but for those that have just ended.
+        return self._where(ended, extras["final_obs"], obs), self._copy(obs)
+
+    def _warn_once(self, truncated: torch.Tensor) -> None:
+        if not self._has_warned and truncated.any():
+            self._has_warned = True
+            warnings.warn(
+                "This task gives no final observation at a time limit, so on-policy agents "
+                "bootstrap from the one before it, and off-policy agents leave that step out. "
+                "Isaac Lab 3.0 gives it with cfg.compute_final_obs, but for AMP tasks, and mjlab "
+                "with cfg.auto_reset off.",
+                stacklevel=1,
+            )
+
+    def _copy(self, obs: Any) -> Any:
+        return _by_entry(from_torch, self.observation_space, obs)
+
+    def _as_tensors(self, obs: Any) -> Any:
+        return _by_entry(lambda x: to_torch(x, self.task.device), self.observation_space, obs)
+
+    def _where(self, rows: torch.Tensor, chosen: Any, otherwise: Any) -> Any:
+        def choose(x: torch.Tensor, y: torch.Tensor) -> Any:
+            return from_torch(torch.where(rows.reshape(-1, *[1] * (y.ndim - 1)), x, y))
+
+        return _by_entry(choose, self.observation_space, chosen, otherwise)
+
+
+def _by_entry(function: Any, space: Any, *trees: Any) -> Any:
+    """Only for the entries that the space declares."""
+    if not isinstance(space, dict):
+        return function(*trees)
+    parts = [spaces.entries(tree) for tree in trees]
+    return {name: _by_entry(function, space[name], *(x[name] for x in parts)) for name in space}

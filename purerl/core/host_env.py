@@ -1,0 +1,56 @@
+"""What a simulator outside JAX is."""
+
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any, Self
+
+import jax
+
+from purerl.core.env import TimeStep
+from purerl.core.spaces import ObservationSpace, Space
+
+
+class HostEnv:
+    """A batch of environments that keeps its own state, and resets those that end.
+
+    Every array has a first axis of `num_envs`. NumPy arrays and torch tensors are copied at once,
+    so they may be overwritten later. In a `with`, it is closed at the end.
+
+    Attributes:
+        observation_space: Of one environment.
+        action_space: Of one environment.
+        num_envs: How many step together.
+        obs_groups: What the config's `obs_groups` is by default.
+        extras: The shape and dtype, for one environment, of each entry of `TimeStep.extras`.
+    """
+
+    observation_space: ObservationSpace
+    action_space: Space
+    num_envs: int
+    obs_groups: Mapping[str, str] = MappingProxyType({})
+    extras: Mapping[str, jax.ShapeDtypeStruct] = MappingProxyType({})
+
+    def reset(self, seed: int) -> Any:
+        """Start an episode in every environment. Returns `obs`."""
+        raise NotImplementedError(f"Give {type(self).__name__} a reset(seed) -> obs.")
+
+    def step(self, action: jax.Array) -> tuple[Any, TimeStep]:
+        """Returns `obs, TimeStep`: what to act on next, and the outcome before any reset.
+
+        Two boolean extras need no declaring. "reset_only" marks rows that were reset and not
+        stepped, which nothing learns from. "no_replay" marks rows to keep out of a replay.
+        """
+        raise NotImplementedError(f"Give {type(self).__name__} a step(action) -> (obs, TimeStep).")
+
+    def metrics(self) -> Mapping[str, float]:
+        """Figures of its own since the last call, which are logged as `env/<name>`."""
+        return {}
+
+    def close(self) -> None:
+        """Release the simulator."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

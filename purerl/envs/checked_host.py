@@ -1,0 +1,119 @@
+"""Holding a simulator outside JAX to its contract, and remembering where it is."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from purerl.core import checks
+from purerl.core.config import check_obs_groups
+from purerl.core.env import EnvSpec, TimeStep
+from purerl.core.host_env import HostEnv
+from purerl.core.rollout import NO_REPLAY, RESET_ONLY, Row
+from purerl.envs.contract import check_extra_names, declared_spaces, describe
+
+_FLAGS = ("terminated", "truncated", RESET_ONLY, NO_REPLAY)
+
+
+class Sight(NamedTuple):
+    """What to act on. An episode begins wherever one of the `starts` is set."""
+
+    obs: Any
+    starts: tuple[Any, Any, Any]
+
+
+class CheckedHost:
+    """Its arrays are copies of one exact form. They stay on their device, and nothing is computed.
+
+    Attributes:
+        spec: What an agent may know of it.
+        outcome: The shapes and dtypes of what `step` returns.
+        sight: After the last reset or step.
+        position: Set by a run as it pauses, and None once the simulator has moved.
+        has_failed: Whether the last reset or step raised.
+    """
+
+    def __init__(self, env: HostEnv) -> None:
+        self.env, self._name = env, type(env).__name__
+        self.num_envs = checks.count(f"{self._name}.num_envs", getattr(env, "num_envs", None))
+        check_extra_names(self._name, env.extras)
+        groups = dict(check_obs_groups(f"{self._name}.obs_groups", env.obs_groups))
+        self.spec = EnvSpec(*declared_spaces(env), dict(env.extras), obs_groups=groups)
+        self.action_space = self.spec.action_space
+
+        def batched(one: Any) -> jax.ShapeDtypeStruct:
+            dtype = jax.dtypes.canonicalize_dtype(one.dtype)
+            return jax.ShapeDtypeStruct((self.num_envs, *one.shape), dtype)
+
+        one_row: Row = dict.fromkeys(_FLAGS, np.False_) | dict(env.extras)
+        one_row |= {"reward": np.float32(0), "next_obs": self.spec.observation_space}
+        self.outcome = jax.tree.map(batched, one_row)
+        self._nowhere = np.zeros(self.num_envs, bool)
+        self.position: Any = None
+        self.has_failed = False
+
+    def reset(self, seed: int) -> None:
+        self.position, self.has_failed = None, True
+        obs = self._copy("reset", "obs", self.outcome["next_obs"], self.env.reset(seed))
+        self.sight = Sight(obs, (~self._nowhere, self._nowhere, self._nowhere))
+        self.has_failed = False
+
+    def step(self, action: jax.Array) -> Row:
+        self.position, self.has_failed = None, True
+        result = self.env.step(action)
+        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], TimeStep)):
+            raise ValueError(
+                f"{self._name}.step returns {describe(result)}; "
+                "return `obs, purerl.TimeStep(final_obs, reward, terminated, truncated)`."
+            )
+        obs, timestep = result
+        given = self._fields(timestep)
+        row = {
+            name: self._copy("step", name, like, given[name]) if name in given else self._nowhere
+            for name, like in self.outcome.items()
+        }
+        if obs is not timestep.obs:
+            obs = self._copy("step", "obs", self.outcome["next_obs"], obs)
+        else:
+            obs = row["next_obs"]
+        self.sight = Sight(obs, (row["terminated"], row["truncated"], row[RESET_ONLY]))
+        self.has_failed = False
+        return row
+
+    def _fields(self, timestep: TimeStep) -> Row:
+        if timestep.duration is not None:
+            raise ValueError(f"{self._name}.step gives a duration; only an Env may. Leave it out.")
+        for name in (timestep.extras.keys() ^ self.spec.extras.keys()) - {RESET_ONLY, NO_REPLAY}:
+            raise ValueError(
+                f"{self._name}.step and {self._name}.extras disagree on {name!r}; declare each "
+                "entry as a jax.ShapeDtypeStruct, and give it at every step."
+            )
+        given = {"next_obs": timestep.obs, "reward": timestep.reward, **timestep.extras}
+        given["terminated"] = timestep.terminated
+        return given if timestep.truncated is False else given | {"truncated": timestep.truncated}
+
+    def _copy(self, method: str, name: str, like: Any, value: Any) -> Any:
+        if isinstance(like, dict):
+            if not isinstance(value, Mapping) or value.keys() != like.keys():
+                raise self._misfit(method, name, value, f"a dict of {sorted(like)}")
+            return {k: self._copy(method, f"{name}[{k!r}]", like[k], value[k]) for k in like}
+
+        if hasattr(value, "detach"):
+            from purerl.adapters.dlpack import from_torch  # It imports torch.
+
+            value = from_torch(value)
+        array = value if isinstance(value, jax.Array) else np.array(value)
+        if array.shape != like.shape or array.dtype == object:
+            raise self._misfit(method, name, value, f"an array of shape {like.shape}")
+        if array.dtype == like.dtype:
+            return array
+        if array.dtype.kind == "f" and like.dtype.kind in "iu":
+            raise self._misfit(method, name, value, f"{like.dtype} and not {array.dtype}")
+        return array.astype(like.dtype)
+
+    def _misfit(self, method: str, name: str, value: Any, wanted: str) -> ValueError:
+        return ValueError(
+            f"{self._name}.{method} gives {name} as {describe(value)}; give {wanted}, as it "
+            f"declares for its {self.num_envs} environments."
+        )

@@ -1,0 +1,11 @@
+algorithm: ppo
+env: gymnax/Breakout-MinAtar
+total_timesteps: 4_096_000
+num_envs: 64
+num_steps: 64
+num_epochs: 2
+num_minibatches: 8
+hidden_sizes: [128, 64]
+activation: relu
+entropy_coef: 0.03
+schedules: {learning_rate: linear}

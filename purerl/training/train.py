@@ -1,0 +1,129 @@
+"""`make_train`: a config as a function from a key to a finished run."""
+
+import functools
+from typing import Any
+
+import jax
+
+from purerl.core import checks
+from purerl.core.agent import Metrics, TrainState, check_single
+from purerl.core.config import Config
+from purerl.envs.checked import CheckedEnv
+from purerl.envs.checked_host import CheckedHost
+from purerl.envs.hosts import check_not_traced
+from purerl.envs.registry import env_of
+from purerl.training.agents import check_config
+from purerl.training.host_loop import HostRun, start_on_host
+from purerl.training.loop import (
+    Paused,
+    RunState,
+    TrainResult,
+    advance_run,
+    init_run,
+    log_points,
+    whole_run,
+)
+from purerl.training.memory import check_replay_fits, check_replay_fits_in_lanes
+from purerl.training.stacking import stack_metrics
+from purerl.training.states import check_fit, check_shapes
+
+
+class Train:
+    """A whole run as a pure function; see `make_train`.
+
+    Attributes:
+        num_logs: The run's log points, which is how many times `advance` completes it.
+    """
+
+    def __init__(self, cfg: Config, env: Any) -> None:
+        self._cfg, self._env = cfg, env
+        self.num_logs = len(log_points(cfg))
+        # Tracing is what checks that the agent fits the environment.
+        self._fresh = self._shapes(jax.eval_shape(jax.random.key, 0))
+        check_replay_fits(self._fresh.state)
+        # jit remembers functions by identity, and each access would make a new bound method.
+        vars(self).update(init=self.init, advance=self.advance)
+
+    def __call__(self, key: jax.Array, state: TrainState | None = None) -> TrainResult:
+        """`init`, then `advance` once for each log point."""
+        return whole_run(self._env, self._cfg, *self._checked(key, state))
+
+    def init(self, key: jax.Array, state: TrainState | None = None) -> RunState:
+        """A run at its start. From a `state` it keeps the parameters and the normalisers."""
+        return init_run(self._env, self._cfg, *self._checked(key, state))
+
+    def advance(self, run_state: RunState) -> tuple[RunState, Metrics]:
+        """Train up to the next log point, with this config's hyper-parameters.
+
+        The run may come from any config that differs only in leaves. Under `vmap`, all runs must
+        be at the same iteration. Past the end, schedules keep their last values.
+        """
+        if not isinstance(run_state, RunState):
+            raise TypeError(
+                f"run_state is a {type(run_state).__name__}; pass what train.init returns."
+            )
+        check_single(run_state.state)
+        remedy = "change only rates and coefficients, or start again from its state with train.init"
+        check_shapes("run_state", run_state, self._fresh, remedy)
+        return self._advance(run_state)
+
+    def _shapes(self, key: Any) -> RunState:
+        return init_run.eval_shape(self._env, self._cfg, key, None)
+
+    def _advance(self, run_state: RunState) -> tuple[RunState, Metrics]:
+        return advance_run(self._env, self._cfg, run_state)
+
+    def _checked(self, key: Any, state: TrainState | None) -> tuple[jax.Array, TrainState | None]:
+        if state is not None:
+            check_fit(state, self._fresh.state)
+        key = checks.random_key("key", key)
+        check_replay_fits_in_lanes(self._fresh.state, jax.tree.leaves((key, self._cfg, state)))
+        return key, state
+
+
+class HostTrain(Train):
+    """The same around a simulator outside JAX, where it is neither pure nor traceable."""
+
+    def __call__(self, key: jax.Array, state: TrainState | None = None) -> TrainResult:
+        run = HostRun(self._cfg, self._start(key, state))
+        run.advance(self._cfg.num_iterations)
+        return TrainResult(run.paused.run.state, jax.device_put(stack_metrics(run.logs)))
+
+    def init(self, key: jax.Array, state: TrainState | None = None) -> RunState:
+        return self._start(key, state).run
+
+    def _shapes(self, key: Any) -> RunState:
+        fresh, self._tally = start_on_host.eval_shape(self._env, self._cfg, key, None)
+        return fresh
+
+    def _start(self, key: Any, state: TrainState | None) -> Paused:
+        check_not_traced((key, state))
+        return start_on_host(self._env, self._cfg, *self._checked(key, state))
+
+    def _advance(self, run_state: RunState) -> tuple[RunState, Metrics]:
+        check_not_traced(run_state)
+        tally = jax.tree.map(jax.numpy.zeros_like, self._tally)
+        run = HostRun(self._cfg, Paused(jax.device_put(run_state, may_alias=False), tally))
+        run.advance(run.next_log_point())
+        return run.paused.run, jax.device_put(run.logs[0])
+
+
+def make_train(cfg: Config) -> Train:
+    """The pure function `train(key, state=None) -> TrainResult`, ready for `jit` and `vmap`.
+
+    A `state` is a warm start. `train.init` and `train.advance` run the same loop a log point at a
+    time. Equal configs get the same function, so they compile once. With a simulator outside JAX,
+    call it without `jit`.
+    """
+    check_config(cfg)
+    env = env_of(cfg)
+    if not checks.is_traced(cfg):
+        return _remembered(cfg, env)
+    if isinstance(env, CheckedHost):
+        check_not_traced(cfg)
+    return Train(cfg, env)
+
+
+@functools.lru_cache(maxsize=32)
+def _remembered(cfg: Config, env: CheckedEnv | CheckedHost) -> Train:
+    return (HostTrain if isinstance(env, CheckedHost) else Train)(cfg, env)

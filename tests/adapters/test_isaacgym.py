@@ -1,0 +1,69 @@
+"""The worker against a double: under this Python, and with `make test-isaacgym` under 3.8."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import purerl
+
+OLD_PYTHON = Path(__file__).parents[2] / ".venv-simulators/isaacgym/bin/python"
+
+
+@pytest.fixture(
+    autouse=True,
+    params=[
+        pytest.param(sys.executable, id="ours"),
+        pytest.param(OLD_PYTHON, id="3.8", marks=pytest.mark.simulator(name="isaacgym")),
+    ],
+)
+def _worker_python(request, monkeypatch):
+    if request.param == OLD_PYTHON:
+        assert subprocess.check_output([OLD_PYTHON, "-V"]).startswith(b"Python 3.8")
+    monkeypatch.setenv("PURERL_ISAACGYM_PYTHON", str(request.param))
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).with_name("isaacgym_double")))
+
+
+def play(env, steps):
+    return purerl.rollout(env, lambda obs, key: jnp.ones(1), jax.random.key(0), steps)
+
+
+def test_a_late_reset_is_a_row_that_nothing_learns_from():
+    with purerl.make_env("isaacgym/Late", num_envs=2, device="cpu") as env:
+        rows, again = play(env, 8), play(env, 8)
+        cfg = purerl.A2CConfig(env=env, num_envs=2, num_steps=12, total_timesteps=24)
+        metrics = purerl.make_train(cfg)(jax.random.key(0)).metrics
+
+    assert env.obs_groups == {"actor": "obs", "critic": "states"}
+    assert env.action_space == purerl.Box(-1, 1, (1,))
+    steps = np.arange(1, 9)[:, None] % [3, 4]
+    np.testing.assert_array_equal(rows.next_obs["obs"][..., 0], steps)
+    np.testing.assert_array_equal(rows["reset_only"], steps == 0)
+    np.testing.assert_array_equal(rows.terminated, steps == [2, -1])
+    np.testing.assert_array_equal(rows.truncated, steps == 3)
+    np.testing.assert_array_equal(rows.obs["obs"], again.obs["obs"])
+    # Four episodes of two steps, and three of three.
+    assert metrics["episode_return"] == metrics["episode_length"] == pytest.approx(17 / 7)
+    assert metrics["env/episode/height"] == 0.5
+
+
+def test_an_amp_task_is_reset_for_it():
+    with purerl.make_env("isaacgym/AMP", num_envs=2, device="cpu") as env:
+        rows, motions = play(env, 6), env.demonstrations(jax.random.key(0), 700)
+    steps = np.arange(6)[:, None] % [2, 3] + 1
+    np.testing.assert_array_equal(rows.obs["obs"][..., 0], steps - 1)
+    np.testing.assert_array_equal(rows.next_obs["obs"][..., 0], steps)
+    np.testing.assert_array_equal(rows["features"][:, :, 0, 0], steps)
+    np.testing.assert_array_equal(rows.terminated, steps == [2, -1])
+    assert np.unique(motions, axis=0).shape == (700, 2)
+
+
+def test_a_dead_worker_shows_its_last_output():
+    with purerl.make_env("isaacgym/Late", device="cpu") as env:
+        env.reset(0)
+        with pytest.raises(ChildProcessError, match=r"(?s)status 139.*Segmentation fault in PhysX"):
+            env.step(jnp.full((1, 1), 13.0))

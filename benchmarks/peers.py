@@ -16,6 +16,7 @@ PEERS = {
 
 def peer_python(peer):
     """The environment's interpreter. It is set up again whenever the requirements change."""
+    peer = "sbx" if peer == "sb3" else peer  # SBX brings it.
     folder = ROOT / ".venv-peers" / peer
     python, record = folder / "bin" / "python", folder / "requirements.txt"
     requirements = [*PEERS[peer], *_shared_with_us()]

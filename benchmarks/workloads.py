@@ -21,9 +21,11 @@ class PPOWorkload:
     gamma: float = 0.99
     gae_lambda: float = 0.95
     clip: float = 0.2
+    clip_value: float | None = 0.2
     entropy_coef: float = 0.01
     max_grad_norm: float = 0.5
     peer: str = "rejax"
+    suite: str = "gymnax"
 
     @property
     def total_timesteps(self) -> int:
@@ -53,6 +55,7 @@ class ReplayWorkload:
     exploration_fraction: float = 0.2
     exploration_noise: float = 0.2
     peer: str = "rejax"
+    suite: str = "gymnax"
 
     @property
     def total_timesteps(self) -> int:
@@ -99,3 +102,29 @@ for name, small in {
         f"{name}-wide": wide,
         f"{name}-wide-sbx": dataclasses.replace(wide, peer="sbx"),
     }
+
+# Outside JAX, where both sides step the same simulator from Python. Values are not clipped:
+# SBX cannot, and skrl's way of doing it keeps it from learning.
+_ON_GYMNASIUM = dataclasses.replace(
+    _ONE_SEED["ppo-cartpole"], iterations=50, clip_value=None, suite="gymnasium"
+)
+_ON_THE_FREE_SIMULATOR = {"peer": "skrl", "suite": "free"}
+WORKLOADS |= {
+    "ppo-gymnasium-sb3": dataclasses.replace(_ON_GYMNASIUM, peer="sb3"),
+    "ppo-gymnasium-sbx": dataclasses.replace(_ON_GYMNASIUM, peer="sbx"),
+    # The epochs, minibatches and rollout length are skrl's defaults.
+    "ppo-skrl": PPOWorkload(
+        "",
+        64,
+        16,
+        8,
+        2,
+        iterations=50,
+        learning_rate=1e-3,
+        clip_value=None,
+        **_ON_THE_FREE_SIMULATOR,
+    ),
+    "ddpg-skrl": ReplayWorkload(
+        "DDPG", "", 64, 1_000, buffer_size=64_000, batch_size=256, **_ON_THE_FREE_SIMULATOR
+    ),
+}

@@ -39,7 +39,9 @@ def test_the_readme_example_runs_with_no_warnings():
     assert float(done.stdout) > 400
 
 
-@pytest.mark.parametrize("page", ["environments", "extending", "networks", "runs", "training"])
+@pytest.mark.parametrize(
+    "page", ["environments", "extending", "networks", "runs", "simulators", "training"]
+)
 def test_the_manuals_code_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     blocks = python_blocks(f"docs/{page}.md")

@@ -1,5 +1,7 @@
 """purerl: `jax.jit(train)` for one seed, and `train_seeds` for several."""
 
+import functools
+
 import gymnax  # noqa: F401  Imported before the clock starts, as it is for the peers.
 import jax
 
@@ -14,6 +16,15 @@ def config(workload):
     return (_ppo_config if isinstance(workload, PPOWorkload) else _replay_config)(workload)
 
 
+@functools.cache
+def _env(workload):
+    if workload.suite != "free":
+        return f"{workload.suite}/{workload.env}"
+    from benchmarks.free_simulator import FreeSimulator  # It imports torch.
+
+    return purerl.make_env(FreeSimulator(workload.num_envs))
+
+
 def _replay_config(workload):
     own_fields = {
         "DQN": {
@@ -21,11 +32,12 @@ def _replay_config(workload):
             "epsilon_end": workload.epsilon_end,
             "exploration_fraction": workload.exploration_fraction,
         },
+        "DDPG": {"exploration_noise": workload.exploration_noise, "noise_correlation": 0},
         "SAC": {},
         "TD3": {"exploration_noise": workload.exploration_noise},
     }
     return getattr(purerl, f"{workload.algorithm}Config")(
-        env=f"gymnax/{workload.env}",
+        env=_env(workload),
         total_timesteps=workload.total_timesteps,
         num_envs=workload.num_envs,
         num_steps=1,
@@ -47,7 +59,7 @@ def _replay_config(workload):
 
 def _ppo_config(workload):
     return purerl.PPOConfig(
-        env=f"gymnax/{workload.env}",
+        env=_env(workload),
         total_timesteps=workload.total_timesteps,
         num_envs=workload.num_envs,
         num_steps=workload.num_steps,
@@ -59,7 +71,7 @@ def _ppo_config(workload):
         gamma=workload.gamma,
         gae_lambda=workload.gae_lambda,
         clip_ratio=workload.clip,
-        clip_value=workload.clip,
+        clip_value=workload.clip_value,
         entropy_coef=workload.entropy_coef,
         value_coef=0.25,  # rejax has 0.5, on half the squared error.
         max_grad_norm=workload.max_grad_norm,
@@ -74,6 +86,8 @@ def prepare(workload):
     def run():
         # Made anew each time: the worker checks that only the first call compiles.
         cfg = config(workload)
+        if workload.suite != "gymnax":
+            return make_train(cfg)(jax.random.key(0))
         if workload.seeds == 1:
             return jax.jit(make_train(cfg))(jax.random.key(0))
         return train_seeds(cfg, workload.seeds)
@@ -81,7 +95,7 @@ def prepare(workload):
     def score(state):
         # As the peers evaluate: the stochastic policies sample, and the others do not explore.
         cfg, key = config(workload), jax.random.key(1)
-        greedy = isinstance(cfg, purerl.DQNConfig | purerl.TD3Config)
+        greedy = isinstance(cfg, purerl.DQNConfig | purerl.DDPGConfig)
         return purerl.evaluate(cfg, state, key, EVALUATION_EPISODES, greedy=greedy)
 
     def final_return(result):

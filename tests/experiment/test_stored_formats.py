@@ -29,3 +29,11 @@ def test_a_format_1_run_resumes_and_plots(tmp_path):
     figure = purerl.plot(folder)
     assert figure.axes[0].lines[0].get_xdata().tolist() == [32, 64]
     pyplot.close(figure)
+
+
+def test_a_format_1_run_of_seeds_in_turn_loads_and_goes_on(tmp_path):
+    folder = shutil.copytree(FORMAT_1.with_name("format_1_in_turn"), tmp_path / "run")
+    cfg, state = purerl.load(folder, 1)
+    assert purerl.make_agent(cfg).value(state, np.ones(4)) == pytest.approx(2.81678, rel=1e-4)
+    result = purerl.run(cfg.replace(total_timesteps=64), folder, 2, resume=True)
+    assert result.metrics["timesteps"].tolist() == [[32, 64]] * 2

@@ -1,6 +1,6 @@
 algorithm: ppo
 env: gymnax/Breakout-MinAtar
-total_timesteps: 4_096_000
+total_timesteps: 9_830_400
 num_envs: 64
 num_steps: 64
 num_epochs: 2

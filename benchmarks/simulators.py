@@ -39,11 +39,21 @@ TASKS = {
         ),
         5,
     ),
-    "ppo-mjlab": (_PPO.replace(env="mjlab/Mjlab-Cartpole-Balance", env_options=_ON_A_CPU), 50),
+    # Nothing ends an episode when its pole falls, so it trains on short ones.
+    "ppo-mjlab": (
+        _PPO.replace(
+            env="mjlab/Mjlab-Cartpole-Balance",
+            env_options=_ON_A_CPU | {"task_config": {"episode_length_s": 2}},
+            gamma=0.97,
+        ),
+        50,
+    ),
 }
 
 
 def greedy_return(cfg, state):
+    """On the task's own episodes."""
+    cfg = cfg.replace(env_options=_ISAAC_LAB if cfg.env.startswith("isaaclab") else _ON_A_CPU)
     return float(purerl.evaluate(cfg, state, jax.random.key(0), NUM_ENVS).returns.mean())
 
 

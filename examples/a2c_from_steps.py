@@ -1,5 +1,7 @@
 """The reference A2C on the factory, written from `chain`, `unroll` and `replay` alone."""
 
+from functools import partial
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -8,8 +10,9 @@ import optax
 import purerl
 
 envs, adam = purerl.EnvBatch(purerl.make_env("purerl/Factory"), 1), optax.adam(1e-3)
-actor = nn.Sequential([nn.Dense(96), nn.elu, nn.Dense(96), nn.elu, nn.Dense(10)])
-critic = nn.Sequential([nn.Dense(96), nn.elu, nn.WeightNorm(nn.Dense(1), use_scale=False)])
+dense = partial(nn.Dense, kernel_init=nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform"))
+actor = nn.Sequential([dense(96), nn.elu, dense(96), nn.elu, dense(10)])
+critic = nn.Sequential([dense(96), nn.elu, nn.WeightNorm(dense(1), use_scale=False)])
 
 
 def policy(params):

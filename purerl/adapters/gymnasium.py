@@ -32,11 +32,16 @@ def from_name(name: str, options: Mapping[str, Any]) -> HostEnv:
     if mode != "vector_entry_point":
         # In the same-step mode, an environment that reuses its array loses the final observation.
         manual = {"autoreset_mode": AutoresetMode.DISABLED}
-        arguments["vector_kwargs"] = manual | dict(arguments.get("vector_kwargs", {}))
+        own = checks.mapping_of(checks.anything, "{'copy': False}")
+        given = own("vector_kwargs", arguments.get("vector_kwargs", {}))
+        arguments["vector_kwargs"] = manual | dict(given)
     try:
-        return GymnasiumEnv(gymnasium.make_vec(name, num_envs, mode, **arguments), bounds)
-    except (gymnasium.error.Error, ImportError) as error:
-        raise ValueError(f"gymnasium/{name} cannot be made: {error}") from error
+        env = gymnasium.make_vec(name, num_envs, mode, **arguments)
+    except Exception as error:  # Environments refuse their options in any way they like.
+        raise ValueError(
+            f"gymnasium/{name} cannot be made with {dict(options)}: {error!r}"
+        ) from error
+    return GymnasiumEnv(env, bounds)
 
 
 def from_object(env: Any, options: Mapping[str, Any]) -> HostEnv:

@@ -9,7 +9,7 @@ import gymnasium
 
 from purerl.adapters import spaces
 from purerl.adapters.gpu_memory import share_gpu
-from purerl.adapters.launching import change_task, default_device, require
+from purerl.adapters.launching import change_task, chosen_device, require
 from purerl.core import checks
 from purerl.core.host_env import HostEnv
 from purerl.core.suite_options import check_options, keywords
@@ -46,7 +46,7 @@ def _launch(
     if physics is not None and not str(physics).isidentifier():
         raise ValueError(f"physics is {physics!r}; use a name such as 'newton_mjwarp'.")
     app = require("isaaclab.app", "Isaac Lab", _INSTALL)
-    device, is_version_3 = device or default_device(), hasattr(app, "launch_simulation")
+    device, is_version_3 = chosen_device(device), hasattr(app, "launch_simulation")
     if physics is not None and not is_version_3:
         raise ValueError(f"physics is {physics!r}, and Isaac Lab 2 has only PhysX; leave it out.")
     share_gpu(device)

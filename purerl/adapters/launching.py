@@ -1,7 +1,9 @@
 """What launching any simulator needs."""
 
 import importlib
+import re
 from collections.abc import Mapping
+from numbers import Real
 from types import ModuleType
 from typing import Any
 
@@ -15,8 +17,12 @@ def require(module: str, simulator: str, remedy: str) -> ModuleType:
         raise ValueError(f"{simulator} cannot be imported ({error}); {remedy}") from error
 
 
-def default_device() -> str:
-    return "cuda:0" if importlib.import_module("torch").cuda.is_available() else "cpu"
+def chosen_device(device: Any) -> str:
+    if device is None:
+        return "cuda:0" if importlib.import_module("torch").cuda.is_available() else "cpu"
+    if not re.fullmatch(r"cpu|cuda(:\d+)?", str(device)):
+        raise ValueError(f"device is {device!r}; use 'cpu', or a GPU such as 'cuda:0'.")
+    return str(device)
 
 
 def change_task(cfg: Any, changes: Any, where: str = "task_config") -> None:
@@ -31,11 +37,23 @@ def change_task(cfg: Any, changes: Any, where: str = "task_config") -> None:
             raise ValueError(f"{where} has no entry {name!r}. {checks.suggest(name, names)}")
         if rest or isinstance(value, Mapping):
             change_task(entries[name], {rest: value} if rest else value, f"{where}.{name}")
-        elif ":" in str(value):
-            # Isaac Lab imports or evaluates such text, and this may come from a file.
-            raise ValueError(
-                f"{where}.{name} is {value!r}, which could name code; "
-                "launch the environment yourself, and pass it as env."
-            )
         else:
-            entries[name] = tuple(value) if isinstance(value, list) else value
+            entries[name] = _plain(f"{where}.{name}", value, entries[name])
+
+
+def _plain(name: str, value: Any, old: Any) -> Any:
+    """Isaac Lab evaluates some text and loads some paths, and this may come from a file."""
+    if isinstance(value, list | tuple):
+        return tuple(_plain(name, entry, None) for entry in value)
+    if isinstance(old, Real) and isinstance(value, str):
+        raise ValueError(f"{name} is {value!r}; use a value like its default, {old!r}.")
+    if (
+        value is None
+        or isinstance(value, Real)
+        or (isinstance(value, str) and value.isidentifier())
+    ):
+        return value
+    raise ValueError(
+        f"{name} is {value!r}, which could name code; use a number or a single word, or launch "
+        "the environment yourself and pass it as env."
+    )

@@ -7,7 +7,7 @@ from typing import Any
 from purerl.adapters import spaces
 from purerl.adapters.gpu_memory import share_gpu
 from purerl.adapters.isaaclab import from_object
-from purerl.adapters.launching import change_task, default_device, require
+from purerl.adapters.launching import change_task, chosen_device, require
 from purerl.core import checks
 from purerl.core.host_env import HostEnv
 from purerl.core.suite_options import check_options, keywords
@@ -39,6 +39,6 @@ def _launch(
     cfg.scene.num_envs, cfg.seed = num_envs, seed
     cfg.auto_reset = False  # Its own would lose the final observations.
     change_task(cfg, task_config or {})
-    share_gpu(device := device or default_device())
+    share_gpu(device := chosen_device(device))
     env = importlib.import_module("mjlab.envs").ManagerBasedRlEnv(cfg, device=device)
     return from_object(env, {"action_bounds": action_bounds})

@@ -38,7 +38,7 @@ def check_bounds(bounds: Any) -> tuple[Any, Any]:
     if len(bounds) != 2:
         raise ValueError(f"action_bounds is {bounds!r}; give low and high, such as (-1, 1).")
     low, high = (checks.finite("action_bounds", np.asarray(bound)) for bound in bounds)
-    if np.any(low > high):
+    if np.any(low >= high):
         raise ValueError(f"action_bounds is {bounds!r}; give the low bound first.")
     return low, high
 

@@ -81,6 +81,15 @@ class CheckedHost:
         self.has_failed = False
         return row
 
+    def metrics(self) -> dict[str, np.float32]:
+        metrics = dict(self.env.metrics())
+        for name, value in metrics.items():
+            if np.ndim(value) or not hasattr(value, "__float__"):
+                raise ValueError(
+                    f"{self._name}.metrics gives {name!r} as {describe(value)}; give one number."
+                )
+        return {name: np.float32(float(value)) for name, value in metrics.items()}
+
     def _fields(self, timestep: TimeStep) -> Row:
         if timestep.duration is not None:
             raise ValueError(f"{self._name}.step gives a duration; only an Env may. Leave it out.")

@@ -3,7 +3,8 @@
 import atexit
 import contextlib
 import importlib
-from collections.abc import Callable, Iterator, Mapping
+import sys
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -36,7 +37,8 @@ def make_host(id: Any, options: Mapping[str, Any]) -> HostEnv:
     if not isinstance(id, str):
         return adapter.from_object(id, options)
     if suite in GPU_SUITES:  # Isaac Lab allows one in a process, and any of them may fill a GPU.
-        _close_where(lambda other: isinstance(other, str) and _suite_of(other) == suite)
+        _check_replaceable(id)
+        _close_where(lambda other: in_one_suite(id, other))
     return adapter.from_name(id.partition("/")[2], options)
 
 
@@ -48,21 +50,25 @@ def live_host(
         raise ValueError(_TRACED)
     if "num_envs" in options:
         raise ValueError("env_options has num_envs; set the config's own num_envs instead.")
-    request, is_ours = Static((id, options, num_envs)), isinstance(id, str)
-    if request in _live and is_ours and _live[request].has_failed:
+    is_ours = isinstance(id, str)
+    request = Static((id, options, num_envs if is_ours else None))
+    if request in _live and is_ours and _live[request].has_failed and _suite_of(id) != "isaaclab":
         _live.pop(request).env.close()
+    for other, host in _live.items():
+        if other != request and other.value[0] is id and not is_ours:
+            host.position = None  # The same object, with other options, is about to move.
 
-    if (host := _live.pop(request, None)) is None:
+    if request not in _live:
         env = make(id, **options, **({"num_envs": num_envs} if is_ours else {}))
         with contextlib.ExitStack() as on_failure:
             if is_ours:
                 on_failure.callback(env.close)
-            host = CheckedHost(env)
+            _live[request] = CheckedHost(env)
             on_failure.pop_all()
         # Registered last, it runs first: before the simulator's own libraries shut down.
         atexit.unregister(_close_ours)
         atexit.register(_close_ours)
-    _live[request] = host
+    _live[request] = host = _live.pop(request)
     if len(_live) > _MAX_LIVE:
         oldest = next(iter(_live))
         if isinstance(oldest.value[0], str):
@@ -71,19 +77,30 @@ def live_host(
     return host
 
 
-@contextlib.contextmanager
-def closing_on_failure(id: Any) -> Iterator[None]:
-    try:
-        yield
-    except BaseException:
-        _close_where(lambda other: other == id if isinstance(id, str) else other is id)
-        raise
+def close_host(id: Any) -> None:
+    _close_where(lambda other: other == id if isinstance(id, str) else other is id)
+
+
+def in_one_suite(id: Any, other: Any) -> bool:
+    """Whether both are ids of one simulator outside JAX."""
+    are_ids = isinstance(id, str) and isinstance(other, str)
+    return are_ids and is_host(id) and _suite_of(id) == _suite_of(other)
 
 
 def check_not_traced(arguments: Any) -> None:
     # The new array is a tracer inside any jit, even one that closes over its arguments.
     if checks.is_traced((arguments, jax.device_put(0))):
         raise ValueError(_TRACED)
+
+
+def _check_replaceable(id: str) -> None:
+    if id.startswith("isaaclab/") and "omni.kit.app" in sys.modules:
+        for other, options, num_envs in (request.value for request in _live):
+            if in_one_suite(id, other):
+                raise ValueError(
+                    f"Isaac Sim is running {other} with num_envs={num_envs} and {dict(options)}, "
+                    "and closing it would end this process; keep those, or use another process."
+                )
 
 
 def _close_ours() -> None:

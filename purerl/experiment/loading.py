@@ -36,6 +36,10 @@ class SavedPolicies:
     """The `policy` item that a path leads to, or one for each seed where they took turns."""
 
     def __init__(self, directory: Path) -> None:
+        if directory.name == BEST and (in_turn := seed_folders(directory.parent)):
+            raise FileNotFoundError(
+                f"Each seed has its own best; name one, as {in_turn[0] / BEST}."
+            )
         saved = [own for own in seed_folders(existing(directory)) if newest_first(own / LATEST)]
         found = [_read_newest(folder) for folder in saved or [directory]]
         self.path, self._item = found[0]

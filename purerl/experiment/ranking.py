@@ -9,7 +9,7 @@ import numpy as np
 from purerl.experiment import disk
 from purerl.experiment.config_files import config_as_yaml
 from purerl.experiment.grids import Point
-from purerl.experiment.metrics_csv import as_text, format_rows
+from purerl.experiment.metrics_csv import as_text, format_rows, unknown_metric
 from purerl.training.loop import TrainResult
 
 
@@ -27,6 +27,8 @@ def rank(
     """The best mean first, and those with a fault last."""
     standings = []
     for point, result in zip(points, results, strict=True):
+        if metric not in result.metrics:  # A simulator's own are not known ahead.
+            raise unknown_metric(metric, result.metrics)
         scores = np.asarray(result.metrics[metric], np.float64)[:, -1]
         fault = "diverged" if _diverged(result) else "" if np.isfinite(scores).all() else "no score"
         standings.append(Standing(point, scores, fault))

@@ -14,7 +14,7 @@ import numpy as np
 from purerl.core import checks
 from purerl.core.agent import TrainState
 from purerl.core.config import Config
-from purerl.envs.hosts import closing_on_failure, is_host
+from purerl.envs.hosts import close_host, is_host
 from purerl.experiment import folders
 from purerl.experiment.checkpoints import LATEST, Checkpoints, newest_first
 from purerl.experiment.compilation_cache import compilation_cache
@@ -89,8 +89,12 @@ def run(
             write_metrics(folder, seeds, paced.history())
             if paced.finished:
                 return Snapshot(paced.placed.finish(), best, paced.history()).result()
-            with closing_on_failure(cfg.env):
+            try:
                 return _train(cfg, folder, seeds, every, paced, best, checkpoints).result()
+            except BaseException as error:
+                if paced.failure or not isinstance(error, Exception):
+                    close_host(cfg.env)
+                raise
 
 
 def distinct_seeds(cfg: Config, seeds: Any) -> list[int]:

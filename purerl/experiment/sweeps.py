@@ -87,7 +87,9 @@ def _check_groups(groups: list[list[Point]], seeds: list[int], metric: str) -> N
     states = []
     for group in groups:
         paused, names = PacedSeeds([group[0].cfg], seeds, None, False).shapes()
-        if metric not in names:
+        if metric not in names and not (
+            is_host(group[0].cfg.env) and str(metric).startswith("env/")
+        ):
             raise unknown_metric(metric, names)
         states.append(paused.run.state)
     sizes = np.array([size_in_bytes(state.extras) for state in states])

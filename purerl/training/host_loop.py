@@ -80,7 +80,7 @@ class HostRun:
     def _log(self, host: CheckedHost) -> None:
         self.paused, metrics = _compiled_report(self._cfg)(self.paused)
         self.logs.append(log := jax.device_get(metrics))
-        log |= {f"env/{name}": np.float32(x) for name, x in host.env.metrics().items()}
+        log |= {f"env/{name}": x for name, x in host.metrics().items()}
         if episodes := self._cfg.eval_episodes:
             run = self.paused.run
             key = iteration_keys(run.key, run.state.iteration)[2]

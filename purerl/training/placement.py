@@ -144,6 +144,8 @@ class OnHost:
         try:
             self._run.advance(stop)
         except BaseException as error:
+            if any(x.is_deleted() for x in jax.tree.leaves(self._run.paused)):
+                raise  # The update itself failed, after it had taken the run.
             raise CutShort(error, self._run.iteration, self._take_logs()) from None
         return self._take_logs()
 

@@ -112,8 +112,9 @@ def test_ppo_learns_cartpole():
         ("gymnasum/CartPole-v1", {}, "Did you mean 'gymnasium'"),
         ("gymnasium/CartPole-v1", {"action_bounds": 1}, "leave it out"),
         ("gymnasium/Pendulum-v1", {"gravity": 1}, "gravity"),
+        ("gymnasium/FrozenLake-v1", {"map_name": "5x5"}, "cannot be made with .*map_name"),
     ],
 )
 def test_mistakes_are_named(id, options, message):
-    with pytest.raises((ValueError, TypeError), match=message):
+    with pytest.raises(ValueError, match=message):
         purerl.make_env(id, **options)

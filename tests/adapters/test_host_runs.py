@@ -140,6 +140,25 @@ def test_no_n_step_return_crosses_an_evaluation():
     assert np.isfinite(metrics["eval_return"]).all()
 
 
+def test_a_run_notices_that_something_else_has_stepped_its_simulator():
+    train = purerl.make_train(config(env := Clock()))
+    run_state, _ = train.advance(train.init(KEY))
+    purerl.rollout(env, lambda obs, key: 0, KEY, 2)
+    _, metrics = train.advance(run_state)
+    assert (len(env.seeds), metrics["episode_count"]) == (3, 0)
+
+
+def test_a_bad_metric_is_named_after_saving_and_a_bad_callback_closes_nothing(tmp_path):
+    cfg = config(env := Clock())
+    with pytest.raises(RuntimeError):
+        purerl.run(cfg, tmp_path, callback=lambda *_: fail(), progress=False)
+    assert env.closes == 0
+    env.metrics = lambda: {"speeds": np.ones(2)}
+    with pytest.raises(ValueError, match="'speeds' as an array"):
+        purerl.run(cfg, tmp_path, resume=True, progress=False)
+    assert purerl.load(tmp_path, cfg=cfg)[1].iteration == 2
+
+
 def test_a_nan_is_counted_and_never_sent_back():
     class Spoilt(Clock):
         action_space = purerl.Box(-1, 1, ())
@@ -191,6 +210,6 @@ def test_the_command_line_trains_seeds_in_turn(tmp_path, capsys):
 def test_a_sweep_takes_its_points_in_turn(tmp_path):
     cfg, grid = config(env := Clock()), {"learning_rate": [0.0, 0.1]}
     for _ in range(2):
-        points = purerl.sweep(cfg, grid, directory=tmp_path, progress=False)
+        points = purerl.sweep(cfg, grid, directory=tmp_path, metric="env/=late")
     assert env.steps == 2 * 20
     assert [float(result.metrics["learning_rate"][0, 0]) > 0 for _, result in points] == [0, 1]

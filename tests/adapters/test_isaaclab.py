@@ -46,6 +46,17 @@ def test_training_and_evaluation_share_a_simulator_and_another_replaces_it(monke
     assert [(task.num_envs, task.is_closed) for task in tasks] == [(2, True), (3, True), (2, False)]
 
 
+def test_isaac_sim_is_never_closed_to_make_room(monkeypatch):
+    events, _ = doubles.install_isaaclab(monkeypatch, 3)
+    monkeypatch.setitem(sys.modules, "omni.kit.app", None)
+    cfg = purerl.SACConfig(env="isaaclab/Double", env_options={"action_bounds": 1}, buffer_size=8)
+    state = jax.jit(purerl.make_agent(cfg).init)(jax.random.key(0))
+    assert purerl.evaluate(cfg, state, jax.random.key(0), 1, env=cfg.env).lengths == 5
+    with pytest.raises(ValueError, match="would end this process"):
+        purerl.make_train(cfg.replace(num_envs=2))
+    assert "close app" not in events
+
+
 def test_rows_end_by_themselves_and_termination_wins():
     rows = play(LabTask(lab_config(final_obs=True, falls_at=FALLS_AT)))
     steps = np.arange(10)[:, None] % [2, 5, 5, 5] + 1
@@ -161,7 +172,9 @@ def test_jax_is_told_not_to_preallocate_unless_the_user_has_chosen(monkeypatch):
         ({"env_options": {"action_bounds": (1, -1)}}, "low bound first"),
         ({"env_options": {"hedless": False}}, "Did you mean 'headless'"),
         ({"env_options": {"num_envs": 8}}, "the config's own num_envs"),
-        ({"env_options": {"task_config": {"device": "os:system"}}}, "could name code"),
+        ({"env_options": {"task_config": {"device": "print(1)"}}}, "could name code"),
+        ({"env_options": {"task_config": {"episode_length_s": "5"}}}, "like its default"),
+        ({"env_options": {"device": "gpu"}}, "such as 'cuda:0'"),
         ({"env": LabTask(lab_config())}, "env holds 4; set num_envs=4"),
     ],
 )

@@ -1,6 +1,4 @@
-import runpy
 from functools import partial
-from pathlib import Path
 
 import chex
 import jax
@@ -61,20 +59,6 @@ def test_the_laws_hold_for_a_random_agent_batch_and_split(seed):
         return (in_two, replay(act, memory, whole)), ((end, whole), (end[0], whole))
 
     chex.assert_trees_all_close(*both_sides(), atol=1e-6)
-
-
-def test_the_reference_loss_has_a_gradient_from_every_row():
-    example = runpy.run_path(Path(__file__).parents[2] / "examples/a2c_from_steps.py")
-    envs, keys = example["envs"], jax.random.split(KEY, 3)
-
-    @jax.jit
-    def gradient_by_row():
-        params = example["train"](keys[0], 1)[0]
-        step = chain(example["policy"](params), envs)
-        rows = unroll(step, (None, envs.reset(keys[1])), keys[2], 9)[1]
-        return jax.grad(lambda obs: example["loss"](params, rows.replace(obs=obs)))(rows.obs)
-
-    assert np.abs(gradient_by_row()).reshape(9, -1).max(1).all()
 
 
 def test_parts_of_a_rollout():

@@ -11,6 +11,7 @@ import numpy as np
 from purerl.adapters import spaces
 from purerl.adapters.gpu_memory import share_gpu
 from purerl.adapters.isaacgym.process import WorkerProcess
+from purerl.adapters.launching import chosen_device
 from purerl.adapters.motions import motion_extras, motion_spec
 from purerl.adapters.task_log import TaskLog
 from purerl.core import checks
@@ -48,7 +49,7 @@ class IsaacGymEnv(HostEnv):
                 f"{_PYTHON} is {os.environ.get(_PYTHON)!r}; set it to a Python 3.8 in which you "
                 "have installed Isaac Gym preview 4, from NVIDIA's site, and IsaacGymEnvs."
             )
-        share_gpu(device)
+        share_gpu(device := chosen_device(device))
 
         self._worker, self._log = WorkerProcess(python), TaskLog()
         found = self._worker.ask(

@@ -1,8 +1,10 @@
 # The public names. `__init__.py` reads this file too.
 from .agents.a2c import A2CConfig as A2CConfig
+from .agents.bc import BCConfig as BCConfig
 from .agents.ddpg import DDPGConfig as DDPGConfig
 from .agents.ddpg import TD3Config as TD3Config
 from .agents.dqn import DQNConfig as DQNConfig
+from .agents.gail import GAILConfig as GAILConfig
 from .agents.ppo import PPOConfig as PPOConfig
 from .agents.pqn import PQNConfig as PQNConfig
 from .agents.sac import SACConfig as SACConfig
@@ -24,6 +26,7 @@ from .core.steps import chain as chain
 from .core.steps import replay as replay
 from .core.steps import unroll as unroll
 from .envs.batch import EnvBatch as EnvBatch
+from .envs.options import OptionsWrapper as OptionsWrapper
 from .envs.registry import make_env as make_env
 from .experiment.config_files import load_config as load_config
 from .experiment.config_files import preset as preset
@@ -32,6 +35,7 @@ from .experiment.plots import plot as plot
 from .experiment.rendering import render as render
 from .experiment.runs import run as run
 from .experiment.sweeps import sweep as sweep
+from .networks.deep_sets import DeepSets as DeepSets
 from .training.agents import make_agent as make_agent
 from .training.collection import rollout as rollout
 from .training.evaluation import Evaluation as Evaluation

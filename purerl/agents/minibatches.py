@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 from purerl.core.agent import Metrics, TrainState
 from purerl.core.config import Config, Count
+from purerl.ops.chunks import mean_in_chunks
 from purerl.ops.descent import Descent
 from purerl.ops.shuffle import permutations, row_taker
 
@@ -38,10 +39,13 @@ def fit_minibatches(
     key: jax.Array,
     *,
     as_sequences: bool = False,
+    role: str | None = None,
+    epochs: int | None = None,
 ) -> tuple[TrainState, Metrics]:
     """Descend the mean of `terms(state, sample)["loss"]` over the valid samples, `[T, N]`.
 
-    With `as_sequences`, a sample is all the rows of one environment, and so are its terms.
+    With `as_sequences`, a sample is all the rows of one environment, and so are its terms. With
+    a `role`, only that one moves. `epochs` replaces the config's.
     """
     weight = valid * valid.size / jnp.maximum(valid.sum(dtype=jnp.float32), 1)
     if as_sequences:
@@ -51,21 +55,34 @@ def fit_minibatches(
                 f"num_minibatches is {cfg.num_minibatches}, and a recurrent network learns from "
                 f"whole environments; use a divisor of num_envs, which is {rows}."
             )
-        take = row_taker(jax.tree.map(lambda x: x.swapaxes(0, 1), (samples, weight)), (rows,))
+        table = jax.tree.map(lambda x: x.swapaxes(0, 1), (samples, weight))
     else:
-        rows, take = valid.size, row_taker((samples, weight), valid.shape)
+        rows = valid.size
+        table = jax.tree.map(lambda x: x.reshape(rows, *x.shape[2:]), (samples, weight))
+    take, epochs = row_taker(table, (rows,)), epochs or cfg.num_epochs
 
-    def loss(params: Any, indices: jax.Array) -> tuple[jax.Array, Metrics]:
-        minibatch, weight = take(indices)
-        by_row = jax.vmap(lambda sample: terms(state.replace(params=params), sample))(minibatch)
-        weighted = {name: weight * term for name, term in by_row.items()}
-        return weighted["loss"].mean(), weighted
+    def weighted(params: Any, row: tuple[Any, jax.Array]) -> tuple[jax.Array, Metrics]:
+        by_name = terms(state.replace(params=state.params | params), row[0])
+        by_name = {name: row[1] * term for name, term in by_name.items()}
+        return by_name["loss"], by_name
 
-    minibatches = permutations(key, cfg.num_epochs, rows).reshape(
-        -1, _minibatch_size(rows, cfg.num_minibatches)
-    )
-    params, opt_state, metrics = descent.run(loss, state.params, state.opt_state, minibatches)
-    return state.replace(params=params, opt_state=opt_state), metrics
+    def minibatch_loss(params: Any, indices: jax.Array) -> tuple[jax.Array, Metrics]:
+        losses, by_row = jax.vmap(weighted, (None, 0))(params, take(indices))
+        return losses.mean(), by_row
+
+    def whole_loss(params: Any, epoch: jax.Array) -> tuple[jax.Array, Metrics]:
+        return mean_in_chunks(weighted, params, table)
+
+    if cfg.num_minibatches == 1:  # There is nothing to shuffle.
+        loss, batches = whole_loss, jnp.arange(epochs)
+    else:
+        size = _minibatch_size(rows, cfg.num_minibatches)
+        loss, batches = minibatch_loss, permutations(key, epochs, rows).reshape(-1, size)
+    moving = state.params if role is None else {role: state.params[role]}
+    params, opt_state, metrics = descent.run(loss, moving, state.opt_state, batches)
+    return state.replace(
+        params=state.params | params, opt_state=state.opt_state | opt_state
+    ), metrics
 
 
 def _minibatch_size(rows: int, num_minibatches: int) -> int:

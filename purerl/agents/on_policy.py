@@ -32,6 +32,8 @@ class OnPolicyConfig(MinibatchConfig):
         recurrent: "gru" or "lstm" puts such a layer before the actor and the critic. None is off.
         memory_size: The width of that layer.
         critic_hidden_sizes: The built-in critic's hidden layers. None is `hidden_sizes`.
+        critic_epochs: Passes for the critic alone, which leave `num_epochs` to the actor. None
+            trains them together.
         initialization: Of the built-in actor and critic: "orthogonal", or PyTorch's "uniform".
     """
 
@@ -47,6 +49,7 @@ class OnPolicyConfig(MinibatchConfig):
     critic_hidden_sizes: Annotated[
         tuple[int, ...] | None, checks.optional(checks.sequence_of(checks.count, "(64, 64)"))
     ] = None
+    critic_epochs: Annotated[int | None, checks.optional(checks.count)] = None
     initialization: Annotated[str, checks.one_of("orthogonal", "uniform")] = "orthogonal"
 
     def __post_init__(self) -> None:
@@ -62,11 +65,17 @@ class OnPolicyConfig(MinibatchConfig):
         raise NotImplementedError(f"Give {type(self).__name__} a loss, or use purerl.PPOConfig.")
 
     def build(self, spec: EnvSpec) -> Agent:
+        return self._agent(spec).as_agent()
+
+    def _agent(self, spec: EnvSpec) -> PolicyGradientAgent:
         cell = None if self.recurrent is None else (self.recurrent, self.memory_size)
         networks = ActorCritic(self, spec, self._built_in_critic(), cell)
-        return (RecurrentAgent if networks.recurrent_roles else PolicyGradientAgent)(
-            self, networks
-        ).as_agent()
+        if self.critic_epochs and ("encoder" in networks.roles or networks.recurrent_roles):
+            raise ValueError(
+                f"critic_epochs is {self.critic_epochs}, which trains the critic apart; "
+                "use no encoder and no memory, or leave it out."
+            )
+        return (RecurrentAgent if networks.recurrent_roles else PolicyGradientAgent)(self, networks)
 
     def _built_in_critic(self) -> MLP:
         sizes, activation = hidden_layers(self)

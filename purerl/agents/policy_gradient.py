@@ -145,10 +145,18 @@ class PolicyGradientAgent:
         descent = self.descent.scaled(
             1.0 if cfg.desired_kl is None else state.extras["rate_factor"]
         )
-        as_sequences = bool(self.networks.recurrent_roles)
-        state, metrics = fit_minibatches(
-            cfg, descent, self._terms, state, samples, valid, key, as_sequences=as_sequences
-        )
+        fit = partial(fit_minibatches, cfg, descent, samples=samples, valid=valid, key=key)
+        if cfg.critic_epochs is None:
+            state, metrics = fit(
+                self._terms, state, as_sequences=bool(self.networks.recurrent_roles)
+            )
+        else:
+            state, of_critic = fit(
+                self._critic_terms, state, role="critic", epochs=cfg.critic_epochs
+            )
+            state, metrics = fit(self._actor_terms, state, role="actor")
+            metrics["skipped_update_count"] += of_critic.pop("skipped_update_count")
+            metrics |= {name: of_critic[name] for name in of_critic.keys() & {"value_loss"}}
         metrics["learning_rate"] = descent.rates["actor"]
         extras = dict(state.extras)
         if cfg.desired_kl is not None:
@@ -158,6 +166,15 @@ class PolicyGradientAgent:
 
     def _terms(self, state: TrainState, sample: Sample) -> Metrics:
         return self._judge(self._predict_row(state, sample.row), sample)
+
+    def _actor_terms(self, state: TrainState, sample: Sample) -> Metrics:
+        new = self._predict_row(state, sample.row)
+        return self._judge(new.replace(value=sample.old.value), sample)
+
+    def _critic_terms(self, state: TrainState, sample: Sample) -> Metrics:
+        new = sample.old.replace(value=self._value_of(state, None, sample.row["obs"]))
+        terms = self._judge(new, sample)
+        return {name: terms[name] for name in terms.keys() & {"loss", "value_loss"}}
 
     def _judge(self, new: Prediction, sample: Sample) -> Metrics:
         loss, logged = self.cfg.loss(new, sample)

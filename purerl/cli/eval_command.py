@@ -4,9 +4,9 @@ import jax
 import numpy as np
 
 from purerl.cli.main import Parser
+from purerl.core.paths import as_path
 from purerl.experiment.compilation_cache import compilation_cache
 from purerl.experiment.loading import SavedPolicies
-from purerl.experiment.paths import as_path
 from purerl.training.evaluation import evaluate
 
 

@@ -4,8 +4,8 @@ from matplotlib import pyplot
 
 from purerl.cli.main import Parser
 from purerl.core import checks
+from purerl.core.paths import as_path
 from purerl.experiment import disk
-from purerl.experiment.paths import as_path
 from purerl.experiment.plots import plot
 
 

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from purerl.cli.main import Parser
+from purerl.core.paths import as_path
 from purerl.experiment.config_files import config_from, naming, settings_in
-from purerl.experiment.paths import as_path
 from purerl.experiment.sweeps import sweep
 from purerl.experiment.yaml_text import read_yaml
 

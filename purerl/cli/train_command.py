@@ -15,11 +15,11 @@ from purerl.cli.main import Parser
 from purerl.core import checks
 from purerl.core.agent import TrainState
 from purerl.core.config import Config
+from purerl.core.paths import as_path, nearest_path
 from purerl.experiment import folders
 from purerl.experiment.algorithms import ALGORITHMS
 from purerl.experiment.config_files import config_from, naming, preset_names, settings_in
 from purerl.experiment.loading import SavedPolicies
-from purerl.experiment.paths import as_path, nearest_path
 from purerl.experiment.runs import run
 from purerl.experiment.yaml_text import read_yaml
 from purerl.training.seeds import seed_list

@@ -23,6 +23,7 @@ Count = Annotated[int, checks.count]
 Flag = Annotated[bool, checks.flag]
 Fraction = Annotated[float, checks.fraction]
 Coefficient = Annotated[float, checks.non_negative]
+Sizes = Annotated[tuple[int, ...], checks.sequence_of(checks.count, "(64, 64)")]
 Limit = Annotated[float | None, checks.positive_or_off]
 
 ACTIVATIONS = ("elu", "gelu", "leaky_relu", "relu", "selu", "silu", "swish", "tanh")
@@ -122,10 +123,7 @@ class Config(FrozenTree):
     gamma: Fraction = 0.99
     learning_rate: Annotated[float | Mapping[str, float], checks.one_or_by_role(_rate)] = 1e-3
     max_grad_norm: Limit = 0.5
-    hidden_sizes: Annotated[tuple[int, ...], checks.sequence_of(checks.count, "(64, 64)")] = (
-        64,
-        64,
-    )
+    hidden_sizes: Sizes = (64, 64)
     activation: Activation = "tanh"
     conv_layers: Annotated[
         tuple[tuple[int, ...], ...], checks.sequence_of(_conv_layer, "[[16, 3, 1]]")
@@ -174,6 +172,9 @@ class Config(FrozenTree):
         raise NotImplementedError(
             f"{type(self).__name__} names no algorithm; use purerl.PPOConfig, or override build."
         )
+
+    def _check_env(self, spec: EnvSpec) -> None:
+        """Refuses what only training needs, and a saved policy does without."""
 
     def _iterations_in(self, transitions: int) -> int:
         return -(-transitions // (self.num_envs * self.num_steps))

@@ -100,6 +100,8 @@ class EnvSpec:
         extras: The shape and dtype of each entry of `TimeStep.extras`.
         has_duration: Whether its steps give a `duration`.
         obs_groups: What the config's `obs_groups` is by default.
+        demonstrations: The environment's `demonstrations(key, n)`. A state's spec has None.
+        expert_metrics: Figures of the expert behind those, for the logs.
     """
 
     observation_space: ObservationSpace
@@ -107,6 +109,8 @@ class EnvSpec:
     extras: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     has_duration: bool = False
     obs_groups: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    demonstrations: Any = dataclasses.field(default=None, compare=False, repr=False)
+    expert_metrics: Mapping[str, float] = dataclasses.field(default_factory=dict, compare=False)
 
     def __hash__(self) -> int:
         return hash((*jax.tree.leaves(self.observation_space), self.action_space))

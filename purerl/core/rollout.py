@@ -18,6 +18,9 @@ STANDARD_FIELDS = ("obs", "action", "reward", "next_obs", "terminated", "truncat
 # Boolean extras of a simulator outside JAX; see `HostEnv.step`.
 RESET_ONLY, NO_REPLAY = "reset_only", "no_replay"
 
+# Extras with an entry for each of the simulator steps that an action may take.
+FEATURES, FEATURES_VALID, STEP_REWARDS = "features", "features_valid", "step_rewards"
+
 
 class Rollout(struct.PyTreeNode):
     """Rows stacked over time: each array is `[T, N, ...]`. A field that no step wrote is None.

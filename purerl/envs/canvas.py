@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageFont
 
 INK, ACCENT, GOOD, ALERT, PAPER = "#39424e", "#2f7ed8", "#35a854", "#d8433b", "#f7f8fa"
 
@@ -36,6 +36,13 @@ class Canvas:
         self._draw.line(path, color, round(width * self._scale), joint="curve")
         for end in (corners[0], corners[-1]):
             self.disc(end, width / 2, color)
+
+    def polygon(self, corners: Iterable[Any], color: str) -> None:
+        self._draw.polygon([tuple(self._pixel(corner)) for corner in corners], color)
+
+    def caption(self, text: str) -> None:
+        margin, font = 8 * _OVERSAMPLING, ImageFont.load_default(14 * _OVERSAMPLING)
+        self._draw.text((margin, margin), text, INK, font)
 
     def pixels(self) -> np.ndarray:
         return np.asarray(self._image.reduce(_OVERSAMPLING))

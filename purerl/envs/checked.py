@@ -45,7 +45,14 @@ class CheckedEnv(Wrapper):
             shapes = self._trace()
         self.state_shapes, step = shapes
         has_duration = step.duration is not None
-        self.spec = EnvSpec(self.observation_space, self.action_space, step.extras, has_duration)
+        self.spec = EnvSpec(
+            self.observation_space,
+            self.action_space,
+            step.extras,
+            has_duration,
+            demonstrations=getattr(env, "demonstrations", None),
+            expert_metrics=getattr(env, "expert_metrics", {}),
+        )
 
     def reset(self, key: jax.Array) -> tuple[Any, Any]:
         state, obs = self._reset(key)

@@ -1,14 +1,20 @@
 """The environments that come with purerl, as the suite "purerl"."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from purerl.core import checks
 from purerl.core.env import Env
 from purerl.core.suite_options import check_options, keywords
+from purerl.envs.driving.make import make_driving
 from purerl.envs.factory.env import Factory
 
-_ENVS = {"Factory": Factory}
+_ENVS: dict[str, Callable[..., Env]] = {
+    "Crossroads": partial(make_driving, "crossroads"),
+    "Factory": Factory,
+    "Roundabout": partial(make_driving, "roundabout"),
+}
 
 
 def names() -> list[str]:

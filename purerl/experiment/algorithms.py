@@ -3,8 +3,10 @@
 from typing import Any
 
 from purerl.agents.a2c import A2CConfig
+from purerl.agents.bc import BCConfig
 from purerl.agents.ddpg import DDPGConfig, TD3Config
 from purerl.agents.dqn import DQNConfig
+from purerl.agents.gail import GAILConfig
 from purerl.agents.ppo import PPOConfig
 from purerl.agents.pqn import PQNConfig
 from purerl.agents.sac import SACConfig
@@ -13,8 +15,10 @@ from purerl.core.config import Config
 
 ALGORITHMS: dict[str, type[Config]] = {
     "a2c": A2CConfig,
+    "bc": BCConfig,
     "ddpg": DDPGConfig,
     "dqn": DQNConfig,
+    "gail": GAILConfig,
     "ppo": PPOConfig,
     "pqn": PQNConfig,
     "sac": SACConfig,

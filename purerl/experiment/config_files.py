@@ -7,10 +7,10 @@ from typing import Any
 
 from purerl.core import checks
 from purerl.core.config import Config
+from purerl.core.paths import PathLike, as_path
 from purerl.experiment.algorithms import ALGORITHMS, find_algorithm
 from purerl.experiment.fields import make_config
 from purerl.experiment.formats import FORMAT, check_format
-from purerl.experiment.paths import PathLike, as_path
 from purerl.experiment.plain_values import config_as_plain, python_fields
 from purerl.experiment.yaml_text import format_yaml, parse_yaml, read_yaml
 

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from purerl.core.config import Config
+from purerl.core.paths import as_path, existing
 from purerl.experiment.config_files import naming
 from purerl.experiment.folders import RUN, SWEEP, read_manifest, seed_folders
 from purerl.experiment.metrics_csv import read_metrics, unknown_metric
-from purerl.experiment.paths import as_path, existing
 from purerl.experiment.plain_values import config_as_plain, describe
 from purerl.training.loop import TrainResult
 from purerl.training.stacking import stack_metrics

@@ -7,11 +7,11 @@ import jax
 
 from purerl.core.agent import TrainState
 from purerl.core.config import Config
+from purerl.core.paths import PathLike, as_path, existing
 from purerl.experiment.checkpoints import BEST, LATEST, first_sound, newest_first, with_seed_axis
 from purerl.experiment.config_files import config_from, naming
 from purerl.experiment.folders import RUN, SWEEP, seed_folders
 from purerl.experiment.items import HEADER, Item, read_item
-from purerl.experiment.paths import PathLike, as_path, existing
 from purerl.experiment.plain_specs import spec_from
 from purerl.experiment.plain_values import python_fields
 from purerl.training.agents import check_config, fresh_state
@@ -52,6 +52,8 @@ class SavedPolicies:
 
     def config(self) -> Config:
         plain = self._item.header["config"]
+        if "demonstrations" in python_fields(plain):  # Only training reads them.
+            plain = plain | {"demonstrations": None}
         if names := python_fields(plain):
             raise ValueError(
                 f"The config of {self.path} had Python objects in {', '.join(names)}, and files "

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from purerl.core import checks
+from purerl.core.paths import existing
 from purerl.experiment import disk
-from purerl.experiment.paths import existing
 from purerl.training.pacing import History
 
 METRICS = "metrics.csv"

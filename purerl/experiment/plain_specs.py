@@ -9,12 +9,13 @@ import numpy as np
 
 from purerl.core.config import check_obs_groups
 from purerl.core.env import EnvSpec
+from purerl.core.rollout import FEATURES
 from purerl.core.spaces import Box, Discrete, MultiDiscrete
 from purerl.ops.keys import is_key
 
 
 def spec_as_plain(spec: EnvSpec) -> dict[str, Any]:
-    """Of the extras it keeps those that are one array, which are all that an agent reads."""
+    """Of the extras it keeps those that are one array, and the features."""
     return {
         "observation_space": _space_as_plain(spec.observation_space),
         "action_space": _space_as_plain(spec.action_space),
@@ -23,6 +24,7 @@ def spec_as_plain(spec: EnvSpec) -> dict[str, Any]:
             for name, x in spec.extras.items()
             if isinstance(x, jax.ShapeDtypeStruct) and not is_key(x)
         },
+        "features": _features_as_plain(spec.extras.get(FEATURES)),
         "has_duration": spec.has_duration,
         "obs_groups": dict(spec.obs_groups),
     }
@@ -33,9 +35,18 @@ def spec_from(plain: Mapping[str, Any]) -> EnvSpec:
         name: jax.ShapeDtypeStruct(tuple(x["shape"]), jnp.dtype(x["dtype"]))
         for name, x in plain["extras"].items()
     }
+    if features := plain.get("features"):
+        layout = _space_from(features)
+        extras[FEATURES] = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), layout)
     spaces = _space_from(plain["observation_space"]), _space_from(plain["action_space"])
     groups = check_obs_groups("obs_groups", plain.get("obs_groups", {}))
     return EnvSpec(*spaces, extras, plain["has_duration"], dict(groups))
+
+
+def _features_as_plain(features: Any) -> dict[str, Any] | None:
+    if not isinstance(features, dict):
+        return None
+    return _space_as_plain(jax.tree.map(lambda x: Box(0, 0, x.shape, x.dtype), features))
 
 
 def _space_as_plain(space: Any) -> dict[str, Any]:

@@ -5,6 +5,7 @@ compare it, and is never evaluated.
 """
 
 import dataclasses
+import os
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -30,6 +31,8 @@ def config_as_plain(cfg: Config) -> dict[str, Any]:
 def as_plain(value: Any) -> Any:
     if value is None or type(value) in (bool, int, float, str):
         return value
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
     if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
         return {key: as_plain(value[key]) for key in value}
     if type(value) in (list, tuple):

@@ -15,10 +15,10 @@ from PIL import Image
 from purerl.core import checks
 from purerl.core.agent import TrainState
 from purerl.core.config import Config
+from purerl.core.paths import PathLike, as_path
 from purerl.envs.checked import CheckedEnv
 from purerl.envs.registry import checked_env
 from purerl.experiment import disk
-from purerl.experiment.paths import PathLike, as_path
 from purerl.training.agents import check_config, make_agent
 from purerl.training.policy import make_policy
 

@@ -15,11 +15,11 @@ from purerl.core import checks
 from purerl.core.agent import TrainState
 from purerl.core.config import Config
 from purerl.envs.hosts import close_host, is_host
+from purerl.core.paths import PathLike, as_path
 from purerl.experiment import folders
 from purerl.experiment.checkpoints import LATEST, Checkpoints, newest_first
 from purerl.experiment.compilation_cache import compilation_cache
 from purerl.experiment.metrics_csv import append_metrics, write_metrics
-from purerl.experiment.paths import PathLike, as_path
 from purerl.experiment.signals import DeferredSignals
 from purerl.experiment.snapshots import Best, Snapshot
 from purerl.experiment.tensorboard_events import EventFiles

@@ -10,6 +10,7 @@ import numpy as np
 
 from purerl.core import checks
 from purerl.core.config import Config
+from purerl.core.paths import PathLike, as_path
 from purerl.core.static import Static
 from purerl.envs.hosts import is_host
 from purerl.experiment import disk, folders
@@ -18,7 +19,6 @@ from purerl.experiment.compilation_cache import compilation_cache
 from purerl.experiment.formats import FORMAT
 from purerl.experiment.grids import Point, grid_points, sharing_a_program
 from purerl.experiment.metrics_csv import unknown_metric, write_metrics
-from purerl.experiment.paths import PathLike, as_path
 from purerl.experiment.ranking import print_ranking, rank, write_ranking
 from purerl.experiment.runs import distinct_seeds, run
 from purerl.experiment.snapshots import Best, Snapshot

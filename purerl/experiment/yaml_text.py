@@ -8,7 +8,7 @@ from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
-from purerl.experiment.paths import existing
+from purerl.core.paths import existing
 
 MAX_BYTES = 1_000_000
 _MAX_EXPANDED = 2 * MAX_BYTES

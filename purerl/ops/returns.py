@@ -49,6 +49,11 @@ def lambda_returns(
     return _accumulate(term, discount * trace, next_value[-1], reverse=True)
 
 
+def discounted_sum(rewards: jax.Array, discount: chex.Numeric) -> jax.Array:
+    """Over the last axis, which holds the simulator steps of one action."""
+    return (rewards * discount ** jnp.arange(rewards.shape[-1], dtype=jnp.float32)).sum(-1)
+
+
 def running_returns(
     so_far: jax.Array, reward: jax.Array, ended: jax.Array, discount: chex.Numeric
 ) -> tuple[jax.Array, jax.Array]:

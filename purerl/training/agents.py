@@ -1,5 +1,6 @@
 """From a config to an agent that follows its schedules and keeps its clock."""
 
+import dataclasses
 from functools import partial
 from typing import Any
 
@@ -10,8 +11,9 @@ import numpy as np
 from purerl.core.agent import Agent, Metrics, TrainState
 from purerl.core.config import Config, hyperparameters
 from purerl.core.env import EnvSpec
-from purerl.core.rollout import Rollout, Row
+from purerl.core.rollout import STEP_REWARDS, Rollout, Row
 from purerl.envs.registry import env_of
+from purerl.ops.returns import discounted_sum
 from purerl.training.memory import check_replay_fits
 
 
@@ -19,6 +21,7 @@ def make_agent(cfg: Config) -> Agent:
     """The agent that `make_train` trains, for people who write their own loop."""
     check_config(cfg)
     spec = env_of(cfg).spec
+    cfg._check_env(spec)
     check_replay_fits(fresh_state.eval_shape(spec, cfg))
     return scheduled_agent(cfg, spec)
 
@@ -36,7 +39,10 @@ def scheduled_agent(cfg: Config, spec: EnvSpec) -> Agent:
         return cfg._at(iteration).build(spec)
 
     def init(key: jax.Array) -> TrainState:
-        return at(0).init(key).replace(iteration=jnp.zeros((), jnp.int32))
+        state = at(0).init(key)
+        # They would tie the state to one environment, and to any tracers in its options.
+        plain = dataclasses.replace(state.spec, demonstrations=None, expert_metrics={})
+        return state.replace(spec=plain, iteration=jnp.zeros((), jnp.int32))
 
     def act(
         state: TrainState, memory: Any, row: Row, key: jax.Array, *, greedy: bool = False
@@ -44,6 +50,11 @@ def scheduled_agent(cfg: Config, spec: EnvSpec) -> Agent:
         return at(state.iteration).act(state, memory, row, key, greedy=greedy)
 
     def update(state: TrainState, rollout: Rollout, key: jax.Array) -> tuple[TrainState, Metrics]:
+        if STEP_REWARDS in rollout.extras:
+            gamma = cfg._at(state.iteration).gamma
+            late = rollout[STEP_REWARDS].sum(-1) - discounted_sum(rollout[STEP_REWARDS], gamma)
+            # As a correction, which keeps what a wrapper has added to the reward.
+            rollout = rollout.replace(reward=rollout.reward - late)
         updated, metrics = at(state.iteration).update(state, rollout, key)
         return updated.replace(iteration=state.iteration + 1), metrics
 

@@ -129,7 +129,7 @@ def _learn(cfg: Config, run: RunState, rows: Row) -> Any:
     """A lone row comes without a time axis, which would cost a call for each field."""
     rows = jax.tree.map(lambda x: x[None], rows) if cfg.num_steps == 1 else rows
     key = iteration_keys(run.key, run.state.iteration)[1]
-    return learn(cfg, run, host_steps.as_rollout(rows), key)
+    return learn(run.state.spec, cfg, run, host_steps.as_rollout(rows), key)
 
 
 @functools.lru_cache(maxsize=32)

@@ -133,12 +133,16 @@ def _iterate(env: CheckedEnv, cfg: Config, run: RunState) -> tuple[RunState, Tal
     (memory, env_state), rollout = collect(
         partial(agent.act, run.state), envs, run.memory, run.env_state, collect_key, cfg.num_steps
     )
-    return learn(cfg, run.replace(memory=memory, env_state=env_state), rollout, update_key)
+    return learn(
+        env.spec, cfg, run.replace(memory=memory, env_state=env_state), rollout, update_key
+    )
 
 
-def learn(cfg: Config, run: RunState, rollout: Rollout, key: jax.Array) -> tuple[RunState, Tally]:
+def learn(
+    spec: EnvSpec, cfg: Config, run: RunState, rollout: Rollout, key: jax.Array
+) -> tuple[RunState, Tally]:
     """The half of an iteration that is the same wherever the rollout comes from."""
-    agent = scheduled_agent(cfg, run.state.spec)
+    agent = scheduled_agent(cfg, spec)
     state, metrics = agent.update(run.state, rollout, key)
     run = run.replace(state=state, episodes=run.episodes.add(rollout))
     return run, Tally.of(metrics, agent.metric_weights(metrics))

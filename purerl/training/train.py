@@ -38,6 +38,7 @@ class Train:
     def __init__(self, cfg: Config, env: Any) -> None:
         self._cfg, self._env = cfg, env
         self.num_logs = len(log_points(cfg))
+        cfg._check_env(env.spec)
         # Tracing is what checks that the agent fits the environment.
         self._fresh = self._shapes(jax.eval_shape(jax.random.key, 0))
         check_replay_fits(self._fresh.state)

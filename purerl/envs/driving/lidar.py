@@ -1,0 +1,69 @@
+"""What the driver sees: itself, and the nearest vehicle in each of five sectors."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from purerl.envs.driving.geometry import in_frame_of
+from purerl.envs.driving.scene import Vehicles
+
+SECTORS, RANGE = 5, 50.0
+EDGES = np.radians([-108, -36, 36, 108], dtype=np.float32)
+_CENTRES = np.radians([-144, -72, 0, 72, 144], dtype=np.float32)
+
+_LOW, _HIGH = np.float32(
+    [
+        [
+            [-1000, -1000, 0, -math.pi, -0.1, 0],
+            *[[0, -math.pi, -20, -20, -math.pi, -0.1]] * SECTORS,
+        ],
+        [[1000, 1000, 20, math.pi, 0.1, 0], *[[RANGE, math.pi, 20, 20, math.pi, 0.1]] * SECTORS],
+    ]
+)
+
+
+def scan(ego: Vehicles, others: Vehicles, present: jax.Array) -> jax.Array:
+    """`[6, 6]`, in metres, seconds and radians.
+
+    Row 0 is x, y, speed, heading, curvature and 0. The others, from the right rear round to the
+    left rear, are distance, bearing, relative velocity ahead and to the left, and the differences
+    of heading and of curvature.
+    """
+    ahead, left = in_frame_of(ego, others.x - ego.x, others.y - ego.y)
+    distance, bearing = jnp.sqrt(ahead * ahead + left * left), jnp.arctan2(left, ahead)
+    sector = (bearing[:, None] >= EDGES).sum(1)
+    is_seen = present & (distance <= RANGE) & (sector == np.arange(SECTORS)[:, None])
+    nearest, is_found = jnp.where(is_seen, distance, 2 * RANGE).argmin(1), is_seen.any(1)
+
+    fields = distance, bearing, others.speed, others.heading, others.curvature
+    distance, bearing, speed, heading, curvature = jnp.stack(fields, -1)[nearest].T
+    turn = heading - ego.heading
+    velocity = speed * jnp.cos(turn) - ego.speed, speed * jnp.sin(turn)
+    found = jnp.stack([distance, bearing, *velocity, _wrapped(turn), curvature - ego.curvature], -1)
+    empty = np.float32([[RANGE, centre, 0, 0, 0, 0] for centre in _CENTRES])
+    own = [ego.x, ego.y, ego.speed, _wrapped(ego.heading), ego.curvature, 0]
+    return jnp.concatenate([jnp.float32(own)[None], jnp.where(is_found[:, None], found, empty)])
+
+
+def normalized(lidar: jax.Array) -> jax.Array:
+    """From 0 to 1 within the usual bounds, and not clipped."""
+    return (lidar - _LOW) / (_HIGH - _LOW + 1e-10)
+
+
+def as_set(lidar: jax.Array) -> jax.Array:
+    """For each sector: own speed and curvature, distance, the bearing's cosine and sine, closing."""
+    scaled, bearing = normalized(lidar), lidar[1:, 1]
+    columns = scaled[0, 2], scaled[0, 4], scaled[1:, 0], jnp.cos(bearing), jnp.sin(bearing)
+    return jnp.stack(jnp.broadcast_arrays(*columns, scaled[1:, 2]), -1)
+
+
+def as_compact(lidar: jax.Array) -> jax.Array:
+    """Own speed and curvature, and then each sector's distance and relative velocity ahead."""
+    scaled = normalized(lidar)
+    return jnp.concatenate([scaled[0, 2:5:2], scaled[1:, 0:3:2].ravel()])
+
+
+def _wrapped(angle: jax.Array) -> jax.Array:
+    return (angle + math.pi) % math.tau - math.pi

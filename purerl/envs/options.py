@@ -1,0 +1,164 @@
+"""Options: actions that are plans of several steps (Sutton, Precup and Singh 1999)."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+
+from purerl.core import checks
+from purerl.core.env import Env, TimeStep, Wrapper
+from purerl.core.rollout import FEATURES, FEATURES_VALID, STEP_REWARDS
+from purerl.core.spaces import Box, Discrete
+from purerl.envs.checked import checked
+from purerl.networks.views import MASK
+
+
+class OptionsState(struct.PyTreeNode):
+    """`option` is the last choice, or -1, and `allowed` the mask under which it was made."""
+
+    inner: Any
+    time: jax.Array
+    mask: jax.Array
+    option: jax.Array
+    allowed: jax.Array
+
+
+class OptionsWrapper(Wrapper):
+    """The agent chooses among plans, which a subclass gives with `plan` and judges with `is_safe`.
+
+    A plan is fixed when it is chosen, and ends early with its episode. Rewards and extras add up
+    over its steps, and targets discount by step.
+
+    Args:
+        lengths: The steps of each option.
+        masked: Forbid the options that are not safe. If none is, only the first is allowed. The
+            observation becomes a dict, with "action_mask" beside "obs" or its own entries.
+        abort: With a mask, end an option when the rest of its plan is no longer safe.
+        noise: The deviation of noise on each continuous action. Plans are judged without it.
+    """
+
+    def __init__(
+        self,
+        env: Env,
+        lengths: Sequence[int],
+        *,
+        masked: bool = False,
+        abort: bool = True,
+        noise: Any = 0.0,
+    ) -> None:
+        super().__init__(env)
+        self.env = inner = checked(env)
+        self.lengths = checks.sequence_of(checks.count, "[5, 5, 10]")("lengths", lengths)
+        if not self.lengths or inner.spec.has_duration:
+            raise ValueError("Give lengths one or more options, and an env whose steps are single.")
+        self._masked, self._noise = (
+            checks.flag("masked", masked),
+            checks.non_negative("noise", noise),
+        )
+        self._abort = checks.flag("abort", abort) and masked
+        self.action_space = Discrete(len(self.lengths))
+        mask_space = Box(0, 1, (len(self.lengths),), bool)
+        self.observation_space = self._with_mask(inner.observation_space, mask_space)
+
+    def plan(self, state: Any, option: jax.Array) -> jax.Array:
+        """From the inner state, `max(lengths)` actions. Those beyond its length are not taken."""
+        raise NotImplementedError(f"Give {type(self).__name__} a plan(state, option) -> actions.")
+
+    def is_safe(self, state: Any, actions: jax.Array, length: jax.Array) -> jax.Array:
+        """Whether to take the first `length` of those actions from that inner state."""
+        raise NotImplementedError(f"Give {type(self).__name__} an is_safe(state, actions, length).")
+
+    def reset(self, key: jax.Array) -> tuple[OptionsState, Any]:
+        return self.begin(*self.env.reset(key))
+
+    def begin(self, inner: Any, obs: Any) -> tuple[OptionsState, Any]:
+        """`reset`, from a state and an observation of the inner environment."""
+        mask = self._mask(inner)
+        return OptionsState(inner, jnp.int32(0), mask, jnp.int32(-1), mask), self._with_mask(
+            obs, mask
+        )
+
+    def step(
+        self, key: jax.Array, state: OptionsState, action: jax.Array
+    ) -> tuple[OptionsState, TimeStep]:
+        plan, length = self._plan(state.inner, action), jnp.asarray(self.lengths)[action]
+        noise_key, steps_key = jax.random.split(key)
+
+        def take(loop: tuple[Any, TimeStep, jax.Array], row: tuple[jax.Array, ...]) -> Any:
+            (inner, _, running), (index, action, key) = loop, row
+            inner, step = self.env.step(key, inner, action)
+            if self.max_episode_steps is not None:
+                at_limit = state.time + index + 1 >= self.max_episode_steps
+                step = step.replace(truncated=step.truncated | at_limit)
+            goes_on = ~step.terminated & ~step.truncated & (index + 1 < length)
+            if self._abort:
+                goes_on &= self.is_safe(inner, jnp.roll(plan, -index - 1, 0), length - index - 1)
+            new = inner, step.replace(extras={}), goes_on
+            gains = jax.tree.map(
+                lambda x: jnp.where(running, x, 0).astype(x.dtype), (step.reward, step.extras)
+            )
+            return jax.tree.map(lambda *pair: jnp.where(running, *pair), new, loop), (
+                running,
+                *gains,
+            )
+
+        shapes = jax.eval_shape(self.env.step, key, state.inner, plan[0])[1].replace(extras={})
+        start = state.inner, jax.tree.map(jnp.zeros_like, shapes), jnp.bool_(True)
+        rows = (
+            jnp.arange(len(plan)),
+            self._noisy(plan, noise_key),
+            jax.random.split(steps_key, len(plan)),
+        )
+        (inner, last, _), (taken, rewards, extras) = jax.lax.scan(take, start, rows)
+
+        mask, duration = self._mask(inner), taken.sum(dtype=jnp.int32)
+        return OptionsState(inner, state.time + duration, mask, action, state.mask), last.replace(
+            obs=self._with_mask(last.obs, mask),
+            reward=rewards.sum(),
+            extras={name: _joined(name, x) for name, x in extras.items()} | {STEP_REWARDS: rewards},
+            duration=duration,
+        )
+
+    def render(self, state: OptionsState) -> Any:
+        env: Any = self.env
+        return env.render(state.inner)
+
+    def _plan(self, inner: Any, option: jax.Array) -> jax.Array:
+        plan, space = jnp.asarray(self.plan(inner, option)), self.env.action_space
+        if plan.shape != (shape := (max(self.lengths), *space.shape)):
+            raise ValueError(
+                f"{type(self).__name__}.plan gives shape {plan.shape}; give {shape}, "
+                "which is an action for each step of the longest option."
+            )
+        return plan.astype(space.dtype)
+
+    def _noisy(self, plan: jax.Array, key: jax.Array) -> jax.Array:
+        if not isinstance(space := self.env.action_space, Box):
+            return plan
+        noise = self._noise * jax.random.normal(key, plan.shape, plan.dtype)
+        return jnp.clip(plan + noise, space.low, space.high).astype(plan.dtype)
+
+    def _mask(self, inner: Any) -> jax.Array:
+        options = jnp.arange(len(self.lengths), dtype=jnp.int32)
+        if not self._masked:
+            return options >= 0
+
+        def judge(option: jax.Array, length: jax.Array) -> jax.Array:
+            return self.is_safe(inner, self._plan(inner, option), length)
+
+        safe = jax.vmap(judge)(options, jnp.asarray(self.lengths))
+        return jnp.where(safe.any(), safe, options == 0)
+
+    def _with_mask(self, obs: Any, mask: Any) -> Any:
+        if not self._masked:
+            return obs
+        return {**(obs if isinstance(obs, Mapping) else {"obs": obs}), MASK: mask}
+
+
+def _joined(name: str, by_step: Any) -> Any:
+    """Features stay apart, one for each simulator step. Anything else adds up."""
+    if name in (FEATURES, FEATURES_VALID):
+        return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), by_step)
+    return jax.tree.map(lambda x: x.sum(0), by_step)

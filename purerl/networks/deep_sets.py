@@ -1,0 +1,39 @@
+"""A network on sets (Zaheer et al. 2017, arXiv:1703.06114)."""
+
+from collections.abc import Callable
+from typing import Any
+
+import flax.linen as nn
+import jax
+
+from purerl.networks.mlp import MLP
+
+
+class DeepSets(nn.Module):
+    """The same layers on each row of an input, and then more layers on their sum.
+
+    Attributes:
+        row_sizes: The layers on each row. The last has no activation.
+        hidden_sizes: The hidden layers after the sum.
+        output_size: The width of the last layer.
+        activation: What follows each hidden layer.
+        initialization: "uniform" as in PyTorch, "orthogonal" or "lecun".
+    """
+
+    row_sizes: tuple[int, ...]
+    hidden_sizes: tuple[int, ...]
+    output_size: int
+    activation: Callable[[jax.Array], jax.Array] = nn.tanh
+    initialization: str = "uniform"
+
+    @nn.compact
+    def __call__(self, rows: Any) -> jax.Array:
+        leaves = jax.tree.leaves(rows)
+        if len(leaves) != 1 or leaves[0].ndim != 2:
+            shapes = jax.tree.map(jax.numpy.shape, rows)
+            raise ValueError(f"DeepSets gets shape {shapes}; give it one array of [rows, columns].")
+        common: Any = {"activation": self.activation, "initialization": self.initialization}
+        *hidden, width = self.row_sizes
+        each = nn.vmap(MLP, variable_axes={"params": None}, split_rngs={"params": False})
+        pooled = each(tuple(hidden), output_size=width, name="rows", **common)(leaves[0]).sum(0)
+        return MLP(self.hidden_sizes, output_size=self.output_size, name="head", **common)(pooled)

@@ -67,7 +67,7 @@ class FeatureSource:
         return jax.tree.map(lambda x: jax.lax.optimization_barrier(jnp.asarray(x))[chosen], rows)
 
     def as_input(self, row: Any, *, as_set: bool) -> jax.Array:
-        """One array: categories one-hot, and the action after the observation or each of its rows."""
+        """One array: categories one-hot, and the action after the observation or each row of it."""
         x = network_input(self.spaces, None, row)
         if not isinstance(x, dict):
             return x
@@ -97,8 +97,9 @@ class FeatureSource:
 
         is_alike = jax.tree.structure(rows) == jax.tree.structure(self.spaces)
         if not (is_alike and jax.tree.all(jax.tree.map(fits, self.spaces, rows))):
+            shapes = jax.tree.map(lambda x: np.shape(x)[1:], rows)
             raise ValueError(
-                f"demonstrations has rows of shape {jax.tree.map(lambda x: np.shape(x)[1:], rows)}; "
+                f"demonstrations has rows of shape {shapes}; "
                 f"for this environment, give {jax.tree.map(lambda x: x.shape, self.spaces)}."
             )
         return jax.tree.map(lambda space, x: x.reshape(-1, *space.shape), self.spaces, rows)

@@ -1,4 +1,4 @@
-"""A learned reward in front of PPO: a discriminator tells the policy's features from an expert's."""
+"""A learned reward in front of PPO: a discriminator tells the policy from an expert."""
 
 import copy
 import dataclasses

@@ -14,8 +14,8 @@ import numpy as np
 from purerl.core import checks
 from purerl.core.agent import TrainState
 from purerl.core.config import Config
-from purerl.envs.hosts import close_host, is_host
 from purerl.core.paths import PathLike, as_path
+from purerl.envs.hosts import close_host, is_host
 from purerl.experiment import folders
 from purerl.experiment.checkpoints import LATEST, Checkpoints, newest_first
 from purerl.experiment.compilation_cache import compilation_cache

@@ -13,7 +13,7 @@ from scipy import stats
 
 import purerl
 from purerl.core.steps import row_maker
-from purerl.ops import predraw, shuffle
+from purerl.ops import chunks, predraw, shuffle
 from purerl.ops.convolve import convolve
 from purerl.ops.dense import dense_product
 from purerl.ops.descent import Descent
@@ -29,6 +29,23 @@ rng = np.random.default_rng(0)
 
 def normal(*shape):
     return rng.normal(size=shape).astype(np.float32)
+
+
+@pytest.mark.parametrize("count", [4 * chunks.ROWS, 4 * chunks.ROWS + 3])
+def test_mean_in_chunks(count):
+    def terms(params, row):
+        loss = jnp.sin(row @ params["w"])
+        return loss, {"twice": 2 * loss}
+
+    def plain(params, rows):
+        return jax.tree.map(jnp.mean, jax.vmap(terms, (None, 0))(params, rows))
+
+    arguments = {"w": normal(3)}, normal(count, 3)
+    ours, theirs = (
+        jax.jit(jax.value_and_grad(mean, has_aux=True))(*arguments)
+        for mean in (lambda *a: chunks.mean_in_chunks(terms, *a), plain)
+    )
+    chex.assert_trees_all_close(ours, theirs, atol=1e-6)
 
 
 @pytest.mark.parametrize(("side", "stride"), [(1, 1), (3, 1), (4, 3), (7, 2)])

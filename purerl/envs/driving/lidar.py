@@ -53,7 +53,7 @@ def normalized(lidar: jax.Array) -> jax.Array:
 
 
 def as_set(lidar: jax.Array) -> jax.Array:
-    """For each sector: own speed and curvature, distance, the bearing's cosine and sine, closing."""
+    """By sector: own speed and curvature, distance, cos and sin of the bearing, velocity ahead."""
     scaled, bearing = normalized(lidar), lidar[1:, 1]
     columns = scaled[0, 2], scaled[0, 4], scaled[1:, 0], jnp.cos(bearing), jnp.sin(bearing)
     return jnp.stack(jnp.broadcast_arrays(*columns, scaled[1:, 2]), -1)

@@ -39,6 +39,10 @@ class TargetSpeeds(OptionsWrapper):
         self._driving, self._speeds = env, speeds * len(steps)
         self._predictor, self._brake_steps = predictor, brake_steps
 
+    def start(self, vehicle: Any) -> tuple[OptionsState, Any]:
+        """`reset`, with that vehicle as the ego."""
+        return self.begin(*self._driving.start(vehicle))
+
     def plan(self, state: DriveState, option: jax.Array) -> jax.Array:
         change = jnp.float32(self._speeds)[option] - state.ego.speed
         action = change / (jnp.asarray(self.lengths)[option] * DT * MAX_ACCELERATION)

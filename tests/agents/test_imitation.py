@@ -1,0 +1,243 @@
+import zipfile
+
+import chex
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import purerl
+from purerl.agents import demonstrations
+from purerl.agents.features import FeatureSource
+from purerl.agents.imitation import _unsafe_probability
+from purerl.networks.distributions import Categorical
+from purerl.ops.masks import forbid
+from tests.probes import always, start, tiny
+
+KEY = jax.random.key(0)
+
+
+class Corridor(purerl.Env):
+    """Action 1 moves on, and five of those arrive. Its own reward would teach standing still."""
+
+    observation_space, action_space = purerl.Discrete(6), purerl.Discrete(2)
+    max_episode_steps = 40
+
+    def __init__(self, arrival_is_terminal=False):
+        self.arrival_is_terminal = arrival_is_terminal
+
+    def reset(self, key):
+        return 0, 0
+
+    def step(self, key, place, action):
+        place, is_terminal = place + action, self.arrival_is_terminal
+        return place, purerl.TimeStep(place, -10.0 * action, (place == 5) & is_terminal, place == 5)
+
+
+class Drift(purerl.Env):
+    """Its features are noise and the action, in units of its choosing."""
+
+    observation_space, action_space = purerl.Box(-1, 1, (1,)), purerl.Box(-1, 1, (1,))
+
+    def __init__(self, scale=1.0):
+        self.scale = np.float32([scale, 1])
+
+    def reset(self, key):
+        return 0, jnp.zeros(1)
+
+    def step(self, key, state, action):
+        features = jnp.append(jax.random.normal(key), action)[None] * self.scale
+        extras = {"features": features, "features_valid": jnp.ones(1, bool)}
+        return state, purerl.TimeStep(jnp.zeros(1), 0.0, False, extras=extras)
+
+    def demonstrations(self, key, n):
+        return (0.5 + 0.1 * jax.random.normal(key, (n, 2))) * self.scale
+
+
+WALK = {"obs": np.arange(5), "action": np.ones(5, int)}
+
+
+def gail(env, **fields):
+    small = {"discriminator_hidden_sizes": (8,), "discriminator_batch_size": 32}
+    return tiny(env, purerl.GAILConfig, **small | fields)
+
+
+def test_rewards_and_loss():
+    positive, logit = (gail("", imitation_reward=form) for form in ("positive", "logit"))
+    logits = np.float32([0, 2, -2])
+    np.testing.assert_allclose(positive.reward(logits), (0.6931, 0.1269, 2.1269), atol=1e-4)
+    np.testing.assert_array_equal(logit.reward(logits), -logits)
+    assert positive.judge(policy_logit=2.0, expert_logit=-1.0) == pytest.approx(0.2201, abs=1e-4)
+
+
+def test_the_masked_policy():
+    logits, mask = np.float32([1, 0, 2, 0, 0, 3, 0]), np.arange(7) < 3
+    policy = Categorical(forbid(logits, mask))
+    probabilities = np.exp(jax.vmap(policy.log_prob)(np.arange(7)))
+    np.testing.assert_allclose(probabilities, (0.2447, 0.09, 0.6652, 0, 0, 0, 0), atol=1e-4)
+    assert policy.entropy(0) == pytest.approx(0.8324, abs=1e-4)
+    rollout = purerl.Rollout({"action_mask": mask}, np.int32(0), extras={"actor_output": logits})
+    assert _unsafe_probability(rollout)["unsafe_probability"] == pytest.approx(0.6752, abs=1e-4)
+
+
+def test_with_a_bootstrap_at_arrival_the_expert_is_matched_and_not_outlived():
+    def length(arrival_is_terminal):
+        env = Corridor(arrival_is_terminal)
+        fields = {"total_timesteps": 64 * 250, "learning_rate": 1e-2, "gamma": 0.95}
+        result = jax.jit(purerl.make_train(gail(env, demonstrations=WALK, **fields)))(KEY)
+        return result.metrics["episode_length"][-10:].mean()
+
+    assert length(arrival_is_terminal=False) < 5.3
+    assert length(arrival_is_terminal=True) > 6
+
+
+def test_a_features_units_change_neither_reward_nor_penalty():
+    small, large = (
+        jax.jit(purerl.make_train(gail(Drift(scale), gradient_penalty_coef=1.0)))(KEY).metrics
+        for scale in (1.0, 1000.0)
+    )
+    assert small["discriminator_gradient_penalty"].min() > 0
+    for name in ("imitation_reward", "discriminator_gradient_penalty"):
+        np.testing.assert_allclose(small[name], large[name], rtol=1e-3)
+
+
+def test_noise_on_actions_does_not_give_the_policy_away():
+    class Fixed(Drift):
+        action_space = purerl.Box(0.5, 0.5, (1,))
+
+        def step(self, key, state, action):
+            return state, purerl.TimeStep(jnp.zeros(1), 0.0, False)
+
+    expert = np.zeros((1, 1)), np.full((1, 1), 0.5)
+    fields = {"learning_rate": 1e-2, "discriminator_steps": 50, "discriminator_batch_size": 64}
+    cfg = gail(Fixed(), demonstrations=expert, action_noise=0.1, **fields)
+    losses = jax.jit(purerl.make_train(cfg))(KEY).metrics["discriminator_loss"]
+    assert losses.min() > 0.65
+
+
+def test_the_learned_reward_is_discounted_within_an_option():
+    class Holds(purerl.OptionsWrapper):
+        def plan(self, state, option):
+            return jnp.zeros((4, 1))
+
+    class Undecided(nn.Module):
+        def __call__(self, x):
+            return jnp.zeros(1)
+
+    fields = {"gamma": 0.5, "total_timesteps": 64 * 100, "learning_rate": 1e-2}
+    cfg = gail(Holds(Drift(), [1, 4]), networks={"discriminator": Undecided()}, **fields)
+    state, metrics = jax.jit(purerl.make_train(cfg))(KEY)
+    np.testing.assert_allclose(metrics["imitation_reward"], np.log(2), rtol=1e-5)
+    value = purerl.make_agent(cfg).value(state, jnp.zeros(1))
+    assert value == pytest.approx(2 * np.log(2), abs=0.02)
+
+
+def test_each_role_has_its_own_rate_and_number_of_steps():
+    cfg = gail(
+        Drift(),
+        learning_rate={"actor": 1e-2, "critic": 0.0, "discriminator": 1e-3},
+        actor_rate_decay=0.5,
+        num_minibatches=1,
+        critic_epochs=7,
+        discriminator_steps=3,
+        discriminator_batch_size=None,
+    )
+    agent, first, rollout = start(cfg)
+    state, metrics = jax.jit(agent.update)(first.replace(iteration=2), rollout, KEY)
+    counts = {role: adam[0].count for role, adam in state.opt_state.items()}
+    assert counts == {"actor": 2, "critic": 7, "discriminator": 3}
+    assert metrics["learning_rate"] == pytest.approx(0.0025)
+    chex.assert_trees_all_equal(state.params["critic"], first.params["critic"])
+
+
+def test_the_reference_has_the_published_sizes_and_a_set_discriminator():
+    cfg = purerl.preset("shail-reference")
+    params = jax.eval_shape(purerl.make_agent(cfg).init, KEY).params
+    sizes = {role: sum(x.size for x in jax.tree.leaves(params[role])) for role in params}
+    assert sizes == {"actor": 3557, "critic": 3251, "discriminator": 531}
+
+    module, rows = purerl.DeepSets((4, 3), (5,), 2), np.random.default_rng(0).normal(size=(5, 7))
+    outputs = jax.jit(jax.vmap(lambda x: module.init_with_output(KEY, x)[0]))
+    same, shuffled, other = outputs(np.stack([rows, rows[::-1], rows[:, ::-1]]))
+    np.testing.assert_allclose(same, shuffled, atol=1e-6)
+    assert abs(same - other).max() > 1e-3
+
+
+def test_a_sweep_over_rates_compiles_once_and_its_runs_load(tmp_path, compilations, capsys):
+    small = {"num_envs": 2, "num_steps": 4, "total_timesteps": 8, "num_epochs": 2}
+    small |= {"critic_epochs": 2, "discriminator_steps": 2, "env_options.predictor": None}
+    cfg = purerl.load_config({"preset": "shail-reference"} | small)
+    purerl.sweep(cfg, {"learning_rate.actor": [0.1]}, progress=False)
+    compilations.clear()
+    grid = {"learning_rate.actor": [1e-4, 1e-3], "learning_rate.discriminator": [1e-4, 1e-3]}
+    points = purerl.sweep(cfg, grid, directory=tmp_path, metric="imitation_reward", progress=False)
+    assert len(compilations) <= 1  # With two lanes, a CPU keeps each to one core.
+    assert "The best config" in capsys.readouterr().out
+    loaded, _ = purerl.load(next(tmp_path.glob("learning*")))
+    assert loaded in [cfg for cfg, _ in points]
+
+
+@pytest.mark.parametrize("form", ["rollout", "pair", "table", "one-hot", "file", "function"])
+def test_every_form_of_demonstrations_gives_the_same_rows(form, tmp_path):
+    np.savez(tmp_path / "walk.npz", observations=WALK["obs"], Actions=WALK["action"][:, None], x=1)
+    forms = {
+        "rollout": lambda: purerl.rollout(Corridor(), always(1), KEY, 5),
+        "pair": lambda: (list(range(5)), [1.0] * 5),
+        "table": lambda: np.stack([*WALK.values()], 1),
+        "one-hot": lambda: np.float32([[place, 0, 1] for place in range(5)]),
+        "file": lambda: str(tmp_path / "walk.npz"),
+        "function": lambda: lambda key, n: {"obs": jnp.arange(n) % 5, "action": jnp.ones(n, int)},
+    }
+    cfg = gail(Corridor(), demonstrations=forms[form]())
+    spec = purerl.EnvSpec(Corridor.observation_space, Corridor.action_space)
+    rows = FeatureSource(spec, cfg.demonstrations).of_expert(KEY, 50)
+    assert {*zip(rows["obs"].tolist(), rows["action"].tolist(), strict=True)} == {
+        (x, 1) for x in range(5)
+    }
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        (None, "env has none of its own"),
+        ({"obs": np.arange(5)}, "give 'obs' and 'action'"),
+        (WALK | {"action": np.ones(4)}, "one action for each obs"),
+        (WALK | {"action": np.full(5, 2)}, r"\['action'\] has 2 in row 0"),
+        (WALK | {"obs": [0, 1, np.nan, 3, 4]}, "has nan in row 2"),
+        (np.zeros((5, 7)), r"rows of shape \(7,\)"),
+        ("objects.npz", "objects.npz cannot be read"),
+        ("text.npz", "text.npz cannot be read"),
+        ("large.npz", "the limit is"),
+        ("object.npz", "Did you mean objects.npz"),
+    ],
+)
+def test_wrong_demonstrations_are_named(given, message, tmp_path, monkeypatch, compilations):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(demonstrations, "MAX_BYTES", 10_000)
+    np.savez("objects.npz", obs=np.array([print], object), action=np.ones(1))
+    (tmp_path / "text.npz").write_text("obs,action")
+    with zipfile.ZipFile("large.npz", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("obs.npy", bytes(20_000))
+    with pytest.raises((ValueError, FileNotFoundError), match=message):
+        purerl.make_train(gail(Corridor(), demonstrations=given))
+    assert not compilations
+
+
+def test_cloning_learns_a_rule_and_its_run_loads_without_the_demonstrations(tmp_path):
+    obs = np.random.default_rng(0).uniform(-1, 1, (500, 3))
+    cfg = purerl.BCConfig(
+        env="gymnax/Pendulum-v1",
+        demonstrations={"obs": obs, "action": 1.5 * obs[:, 2:]},
+        total_timesteps=64,
+        num_envs=1,
+        num_steps=2,
+        hidden_sizes=(16,),
+        learning_rate=1e-2,
+        schedules={"learning_rate": purerl.LinearSchedule()},
+    )
+    purerl.run(cfg, tmp_path, checkpoint_every=64, progress=False)
+    policy = purerl.make_policy(*purerl.load(tmp_path))
+    np.testing.assert_allclose(policy(obs[:20]), 1.5 * obs[:20, 2:], atol=0.1)
+    with pytest.raises(ValueError, match="demonstrations was"):
+        purerl.run(cfg.replace(demonstrations=(obs, obs[:, :1])), tmp_path, resume=True)

@@ -67,8 +67,9 @@ class _Cloning:
         def act_once(obs: Any, key: jax.Array) -> jax.Array:
             policy = self._policy(state, obs)
             action = policy.mode() if greedy else policy.sample(key)
-            is_continuous = isinstance(space, spaces.Box)
-            return to_env_units(space, policy.squash(action)) if is_continuous else action
+            if isinstance(space, spaces.Box):
+                return to_env_units(space, policy.squash(action))
+            return action
 
         keys = jax.random.split(key, len(jax.tree.leaves(row["obs"])[0]))
         return memory, {"action": jax.vmap(act_once)(row["obs"], keys).astype(space.dtype)}

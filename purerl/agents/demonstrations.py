@@ -49,8 +49,8 @@ def check_demonstrations(name: str, value: Any) -> Any:
     if value is None or callable(value) or isinstance(value, Recorded):
         return value
     if isinstance(value, str | os.PathLike):
-        stat = path.stat() if (path := as_path(name, value)).exists() else None
-        return RecordedFile(path, stat and (stat.st_mtime_ns, stat.st_size))
+        stat = file.stat() if (file := as_path(name, value)).exists() else None
+        return RecordedFile(file, stat and (stat.st_mtime_ns, stat.st_size))
     if isinstance(checks.concrete(name, value), Rollout):
         value = _from_rollout(jax.device_get(value))
     elif isinstance(value, tuple) and len(value) == 2:

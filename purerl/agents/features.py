@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from purerl.core import checks
 from purerl.core.env import EnvSpec
 from purerl.core.rollout import FEATURES, FEATURES_VALID, Rollout
 from purerl.core.spaces import Box, Discrete, Space
@@ -95,7 +96,7 @@ class FeatureSource:
                 space.shape
             )
 
-        is_alike = jax.tree.structure(rows) == jax.tree.structure(self.spaces)
+        is_alike = checks.same_structure(rows, self.spaces)
         if not (is_alike and jax.tree.all(jax.tree.map(fits, self.spaces, rows))):
             shapes = jax.tree.map(lambda x: np.shape(x)[1:], rows)
             raise ValueError(

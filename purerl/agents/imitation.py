@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import math
 from collections.abc import Mapping
 from functools import partial
 from typing import Annotated, Any
@@ -27,6 +28,7 @@ from purerl.ops.finite import zero_nonfinite
 from purerl.ops.lanes import lane_by_lane_on_cpu
 from purerl.ops.moments import Moments
 from purerl.ops.returns import discounted_sum
+from purerl.ops.sets import deep_sets_on_batch
 
 ROLE = "discriminator"
 _MAX_DEVIATIONS = 10.0
@@ -134,8 +136,8 @@ class _Imitation:
         seen = self._inputs(flat, noise_key)
 
         state, metrics = self._fit(state, seen, valid.ravel(), fit_key)
-        logits = jax.vmap(partial(self._logit, state.params))(self._normalized(state, seen))
-        by_step = jnp.where(valid, cfg.reward(logits).reshape(valid.shape), 0)
+        logits = self._logits(state.params, self._normalized(state, seen))
+        by_step = jnp.where(valid, jax.vmap(cfg.reward)(logits).reshape(valid.shape), 0)
         # Not a plain product, so that a weight of zero hides even a NaN.
         task = jnp.where(cfg.task_reward_coef > 0, cfg.task_reward_coef * rollout.reward, 0)
         reward = task + cfg.imitation_reward_coef * discounted_sum(by_step, cfg.gamma)
@@ -176,21 +178,31 @@ class _Imitation:
             return loss + cfg.discriminator_weight_decay * squares / 2, terms
 
         own = {ROLE: state.params[ROLE]}, {ROLE: state.opt_state[ROLE]}
-        *own, metrics = self.descent.run(loss, *own, jnp.arange(cfg.discriminator_steps))
-        return _with(state, *own), {f"{ROLE}_{name}": x for name, x in metrics.items()}
+        params, opt_state, metrics = self.descent.run(
+            loss, *own, jnp.arange(cfg.discriminator_steps)
+        )
+        return _with(state, params, opt_state), {f"{ROLE}_{name}": x for name, x in metrics.items()}
 
-    def _terms(self, params: Any, pair: tuple[jax.Array, ...]) -> tuple[jax.Array, Metrics]:
-        cfg, (ours, theirs, weight) = self.cfg, pair
-        logit = partial(self._logit, params)
-        terms = {"loss": cfg.judge(logit(ours), logit(theirs))}
-        loss = terms["loss"]
+    def _terms(self, params: Any, pairs: tuple[jax.Array, ...]) -> tuple[jax.Array, Metrics]:
+        cfg, (ours, theirs, weight) = self.cfg, pairs
+        logits = partial(self._logits, params)
+        loss = jax.vmap(cfg.judge)(logits(ours), logits(theirs))
+        terms = {"loss": loss}
         if cfg.gradient_penalty_coef is not None:
-            terms["gradient_penalty"] = jnp.square(jax.grad(logit)(theirs)).sum()
+            slopes = jax.grad(lambda x: logits(x).sum())(theirs)
+            terms["gradient_penalty"] = (
+                jnp.square(slopes).reshape(len(slopes), math.prod(slopes.shape[1:])).sum(1)
+            )
             loss += cfg.gradient_penalty_coef * terms["gradient_penalty"]
         return jax.tree.map(lambda x: weight * x, (loss, terms))
 
-    def _logit(self, params: Any, x: jax.Array) -> jax.Array:
-        return self.module.apply({"params": params[ROLE]}, x).reshape(()).astype(jnp.float32)
+    def _logits(self, params: Any, rows: jax.Array) -> jax.Array:
+        logits: Any
+        if type(self.module) is DeepSets:
+            logits = deep_sets_on_batch(params[ROLE], self.module.activation, rows)
+        else:
+            logits = jax.vmap(partial(self.module.apply, {"params": params[ROLE]}))(rows)
+        return logits.ravel().astype(jnp.float32)
 
     def _inputs(self, rows: Any, key: jax.Array) -> jax.Array:
         layout = self.source.spaces

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from purerl.core.agent import Metrics, TrainState
 from purerl.core.config import Config, Count
 from purerl.ops.chunks import mean_in_chunks
-from purerl.ops.descent import Descent
+from purerl.ops.descent import Descent, Loss
 from purerl.ops.shuffle import permutations, row_taker
 
 
@@ -71,8 +71,9 @@ def fit_minibatches(
         return losses.mean(), by_row
 
     def whole_loss(params: Any, epoch: jax.Array) -> tuple[jax.Array, Metrics]:
-        return mean_in_chunks(weighted, params, table)
+        return mean_in_chunks(jax.vmap(weighted, (None, 0)), params, table)
 
+    loss: Loss
     if cfg.num_minibatches == 1:  # There is nothing to shuffle.
         loss, batches = whole_loss, jnp.arange(epochs)
     else:

@@ -13,11 +13,14 @@ Terms = Callable[[Any, Any], tuple[jax.Array, Any]]
 
 
 def mean_in_chunks(terms: Terms, params: Any, rows: Any) -> tuple[jax.Array, Any]:
-    """The means of `terms(params, row) -> (loss, aux)`. Differentiate it once, and by `params`."""
+    """The means of `terms(params, rows) -> (losses, aux)`, which each have an entry for each row.
+
+    Differentiate it only once, and only by `params`.
+    """
     count = len(jax.tree.leaves(rows)[0])
 
     def share(params: Any, rows: Any) -> tuple[jax.Array, Any]:
-        by_row = jax.vmap(terms, (None, 0))(params, rows)
+        by_row = terms(params, rows)
         return jax.tree.map(lambda x: x.sum() / (count * math.prod(x.shape[1:])), by_row)
 
     if count < 4 * ROWS or jax.default_backend() != "cpu":

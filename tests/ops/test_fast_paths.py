@@ -22,6 +22,7 @@ from purerl.ops.initializers import lecun_matrices, orthogonal_matrices
 from purerl.ops.keys import light_key, standard_key
 from purerl.ops.lanes import same_in_every_lane, when
 from purerl.ops.next_values import next_values
+from purerl.ops.sets import deep_sets_on_batch
 
 KEY = jax.random.key(0)
 rng = np.random.default_rng(0)
@@ -38,7 +39,7 @@ def test_mean_in_chunks(count):
         return loss, {"twice": 2 * loss}
 
     def plain(params, rows):
-        return jax.tree.map(jnp.mean, jax.vmap(terms, (None, 0))(params, rows))
+        return jax.tree.map(jnp.mean, terms(params, rows))
 
     arguments = {"w": normal(3)}, normal(count, 3)
     ours, theirs = (
@@ -46,6 +47,15 @@ def test_mean_in_chunks(count):
         for mean in (lambda *a: chunks.mean_in_chunks(terms, *a), plain)
     )
     chex.assert_trees_all_close(ours, theirs, atol=1e-6)
+
+
+@pytest.mark.parametrize(("row_sizes", "hidden_sizes"), [((4, 3, 2), (5, 6)), ((3,), ())])
+def test_deep_sets_on_batch(row_sizes, hidden_sizes):
+    module, sets = purerl.DeepSets(row_sizes, hidden_sizes, 2), normal(9, 5, 7)
+    variables = jax.jit(module.init)(KEY, sets[0])
+    ours = jax.jit(deep_sets_on_batch, static_argnums=1)(variables["params"], nn.tanh, sets)
+    plain = jax.jit(jax.vmap(module.apply, (None, 0)))(variables, sets)
+    np.testing.assert_allclose(ours, plain, atol=1e-5)
 
 
 @pytest.mark.parametrize(("side", "stride"), [(1, 1), (3, 1), (4, 3), (7, 2)])

@@ -82,7 +82,8 @@ def _traffic_from(frame: int, tracks: list[Track], positions: list[np.ndarray]) 
 
 def _drive(path: np.ndarray, wish: float, traffic: np.ndarray) -> np.ndarray | None:
     """Rows of distance, speed and acceleration, or None if it gets too close or stuck."""
-    times, distance, speed, rows = DT * np.arange(_LOOK_AHEAD + 1), 0.0, wish, []
+    times, distance, speed = DT * np.arange(_LOOK_AHEAD + 1), 0.0, wish
+    rows: list[tuple[float, float, float]] = []
     for step in range(_MAX_STEPS):
         if distance > path[-1, 0]:
             return np.array(rows).T

@@ -13,15 +13,9 @@ SECTORS, RANGE = 5, 50.0
 EDGES = np.radians([-108, -36, 36, 108], dtype=np.float32)
 _CENTRES = np.radians([-144, -72, 0, 72, 144], dtype=np.float32)
 
-_LOW, _HIGH = np.float32(
-    [
-        [
-            [-1000, -1000, 0, -math.pi, -0.1, 0],
-            *[[0, -math.pi, -20, -20, -math.pi, -0.1]] * SECTORS,
-        ],
-        [[1000, 1000, 20, math.pi, 0.1, 0], *[[RANGE, math.pi, 20, 20, math.pi, 0.1]] * SECTORS],
-    ]
-)
+_OWN_BOUNDS = [(-1e3, 1e3), (-1e3, 1e3), (0, 20), (-math.pi, math.pi), (-0.1, 0.1), (0, 0)]
+_SECTOR_BOUNDS = [(0, RANGE), *[(-x, x) for x in (math.pi, 20, 20, math.pi, 0.1)]]
+_LOW, _HIGH = np.moveaxis(np.array([_OWN_BOUNDS, *[_SECTOR_BOUNDS] * SECTORS], np.float32), -1, 0)
 
 
 def scan(ego: Vehicles, others: Vehicles, present: jax.Array) -> jax.Array:
@@ -42,7 +36,7 @@ def scan(ego: Vehicles, others: Vehicles, present: jax.Array) -> jax.Array:
     turn = heading - ego.heading
     velocity = speed * jnp.cos(turn) - ego.speed, speed * jnp.sin(turn)
     found = jnp.stack([distance, bearing, *velocity, _wrapped(turn), curvature - ego.curvature], -1)
-    empty = np.float32([[RANGE, centre, 0, 0, 0, 0] for centre in _CENTRES])
+    empty = np.array([[RANGE, centre, 0, 0, 0, 0] for centre in _CENTRES], np.float32)
     own = [ego.x, ego.y, ego.speed, _wrapped(ego.heading), ego.curvature, 0]
     return jnp.concatenate([jnp.float32(own)[None], jnp.where(is_found[:, None], found, empty)])
 

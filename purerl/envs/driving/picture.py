@@ -8,7 +8,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from purerl.envs.canvas import ACCENT, ALERT, GOOD, INK, PAPER, Canvas
 from purerl.envs.driving import lidar
-from purerl.envs.driving.scene import Scene
+from purerl.envs.driving.scene import Scene, Vehicles
 
 _PIXELS, _REACH, _LANE = 480, 50.0, 5.0
 _ROAD, _SECTOR, _FORBIDDEN = "#d9dde3", "#aeb6c2", "#f3c9c6"
@@ -35,7 +35,7 @@ def draw_drive(scene: Scene, state: Any) -> Canvas:
             canvas.line(ray(bearing, distance), 0.3, ACCENT)
     window = np.arange(state.traffic, min(state.traffic + scene.at_once, len(rows.id)))
     for row in window:
-        other = rows._make(column[row] for column in rows)
+        other = Vehicles(*(column[row] for column in rows))
         if (other.frame, other.recording) == (ego.frame, ego.recording) and other.id != ego.id:
             canvas.polygon(_outline(other), INK)
     canvas.polygon(_outline(ego), ALERT)

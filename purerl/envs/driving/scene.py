@@ -55,7 +55,8 @@ class Scene:
     def __init__(self, recordings: Sequence[Sequence[Track]]) -> None:
         self.recordings, self.tracks = recordings, [x for tracks in recordings for x in tracks]
         self.centres = [_centre(tracks) for tracks in recordings]
-        tables, paths, points = [], [], 0
+        tables: list[Any] = []
+        paths, points = [], 0
         for recording, tracks in enumerate(recordings):
             shift, first = [*self.centres[recording], 0, 0], min(x.first_frame for x in tracks)
             for track in tracks:

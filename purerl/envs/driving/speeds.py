@@ -61,7 +61,7 @@ class TargetSpeeds(OptionsWrapper):
             distances.append(distance)
         ego = scene.at(ego, jnp.stack(distances)[:, None])
         others = scene.at(
-            others, others.distance + others.speed * np.float32(DT * (steps + 1))[:, None]
+            others, others.distance + others.speed * DT * jnp.float32(steps + 1)[:, None]
         )
 
         counts = present & (steps < length + self._brake_steps)[:, None]

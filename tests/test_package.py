@@ -40,7 +40,7 @@ def test_the_readme_example_runs_with_no_warnings():
 
 
 @pytest.mark.parametrize(
-    "page", ["environments", "extending", "networks", "runs", "simulators", "training"]
+    "page", ["environments", "extending", "imitation", "networks", "runs", "simulators", "training"]
 )
 def test_the_manuals_code_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -7,5 +7,7 @@ num_epochs: 2
 num_minibatches: 8
 hidden_sizes: [128, 64]
 activation: relu
-entropy_coef: 0.03
+learning_rate: 2e-3
+gae_lambda: 0.8
+entropy_coef: 0.05
 schedules: {learning_rate: linear}

@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import os
 import zipfile
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -12,22 +13,27 @@ import jax
 import numpy as np
 
 from purerl.core import checks
-from purerl.core.paths import as_path, existing
+from purerl.core.paths import as_path, digest_of, existing
 from purerl.core.rollout import FEATURES, FEATURES_VALID, RESET_ONLY, Rollout
 
 MAX_BYTES = 1_000_000_000
+PAIRS = "pairs"
 _SPELLINGS = {"observation": "obs", "observations": "obs", "actions": "action", "acts": "action"}
+
+Layouts = dict[str, Any]
+"""Rows of "features", or "pairs" of "obs" and "action", or both."""
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Recorded:
     """Rows in memory, which compare by their digest."""
 
-    rows: Any = dataclasses.field(compare=False)
+    layouts: Layouts = dataclasses.field(compare=False)
     digest: str
 
     def __repr__(self) -> str:
-        return f"{len(jax.tree.leaves(self.rows)[0]):,} demonstrations, SHA-256 {self.digest[:16]}"
+        count = len(jax.tree.leaves(self.layouts)[0])
+        return f"{count:,} demonstrations, SHA-256 {self.digest[:16]}"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,12 +47,28 @@ class RecordedFile:
         return str(self.path)
 
     @property
-    def rows(self) -> Any:
+    def layouts(self) -> Layouts:
         return _checked(str(self.path), _read_npz(existing(self.path)))
+
+    @property
+    def digest(self) -> str:
+        return digest_of([existing(self.path)])
+
+
+@dataclasses.dataclass(frozen=True)
+class Unsaved:
+    """Stands in a loaded config for demonstrations that were in memory."""
+
+    @property
+    def layouts(self) -> Layouts:
+        raise ValueError(
+            "This run's demonstrations were in memory, and were not saved; "
+            "to train on, give them again with cfg.replace(demonstrations=...)."
+        )
 
 
 def check_demonstrations(name: str, value: Any) -> Any:
-    if value is None or callable(value) or isinstance(value, Recorded):
+    if value is None or callable(value) or isinstance(value, Recorded | Unsaved):
         return value
     if isinstance(value, str | os.PathLike):
         stat = file.stat() if (file := as_path(name, value)).exists() else None
@@ -55,21 +77,22 @@ def check_demonstrations(name: str, value: Any) -> Any:
         value = _from_rollout(jax.device_get(value))
     elif isinstance(value, tuple) and len(value) == 2:
         value = {"obs": value[0], "action": value[1]}
-    rows, digest = _checked(name, value), hashlib.sha256()
-    for path, x in jax.tree.leaves_with_path(rows):
+    layouts, digest = _checked(name, value), hashlib.sha256()
+    for path, x in jax.tree.leaves_with_path(layouts):
         digest.update(f"{path}{x.shape}{x.dtype}".encode() + x.tobytes())
-    return Recorded(rows, digest.hexdigest())
+    return Recorded(layouts, digest.hexdigest())
 
 
 def _from_rollout(rollout: Rollout) -> Any:
-    if FEATURES in rollout.extras:
-        return jax.tree.map(lambda x: x[rollout[FEATURES_VALID]], rollout[FEATURES])
     stepped = ~rollout.extras.get(RESET_ONLY, np.zeros_like(rollout.terminated))
-    return jax.tree.map(lambda x: x[stepped], {"obs": rollout.obs, "action": rollout.action})
+    rows = jax.tree.map(lambda x: x[stepped], {"obs": rollout.obs, "action": rollout.action})
+    if FEATURES in rollout.extras:
+        rows[FEATURES] = jax.tree.map(lambda x: x[rollout[FEATURES_VALID]], rollout[FEATURES])
+    return rows
 
 
 def _read_npz(path: Path) -> dict[str, Any]:
-    """A name such as "obs/camera" is an entry of a dict."""
+    """A name such as "obs/camera" is an entry of a dict. Arrays that we do not know stay unread."""
     try:
         with zipfile.ZipFile(path) as archive:
             size = sum(entry.file_size for entry in archive.infolist())
@@ -79,34 +102,53 @@ def _read_npz(path: Path) -> dict[str, Any]:
         with np.load(path, allow_pickle=False) as arrays:
             for key in arrays:
                 name, _, entry = key.partition("/")
-                if _spelt(name) in (FEATURES, "obs", "action"):
-                    inner = content.get(name, {}) | {entry: arrays[key]} if entry else None
-                    content[name] = inner or arrays[key]
-            return content or dict.fromkeys(arrays)
-    except (ValueError, zipfile.BadZipFile, EOFError, MemoryError, IsADirectoryError) as error:
+                if entry and name in arrays:
+                    raise ValueError(f"it has both {name!r} and {key!r}")
+                array = arrays[key] if _spelt(name) in (FEATURES, "obs", "action") else None
+                content[name] = content.get(name, {}) | {entry: array} if entry else array
+            return content
+    except (ValueError, zipfile.BadZipFile, zlib.error, EOFError, MemoryError, OSError) as error:
         raise ValueError(
             f"{path} cannot be read ({error}); save plain arrays of numbers, with "
             "np.savez(path, obs=..., action=...)."
         ) from None
 
 
-def _checked(name: str, value: Any) -> Any:
-    """An array of features, or a dict of "obs" and "action"."""
-    if isinstance(value, Mapping):
-        given = {_spelt(key): x for key, x in value.items()}
-        if FEATURES not in given and not {"obs", "action"} <= given.keys():
-            raise ValueError(f"{name} has {sorted(value)}; give 'obs' and 'action', or 'features'.")
-        value = given[FEATURES] if FEATURES in given else {k: given[k] for k in ("obs", "action")}
+def _checked(name: str, value: Any) -> Layouts:
+    if not isinstance(value, Mapping):
+        return {FEATURES: _as_rows(name, value)}
+    given = {_spelt(key): x for key, x in value.items()}
+    layouts = {FEATURES: given[FEATURES]} if FEATURES in given else {}
+    if {"obs", "action"} <= given.keys():
+        layouts[PAIRS] = {key: given[key] for key in ("obs", "action")}
+    if not layouts or len(given) < len(value):
+        raise ValueError(
+            f"{name} has {sorted(value)}; give 'obs' and 'action', or 'features', each once."
+        )
+    return {layout: _as_rows(name, rows) for layout, rows in layouts.items()}
 
-    def as_rows(path: Any, leaf: Any) -> np.ndarray:
-        where, x = name + jax.tree_util.keystr(path), np.array(leaf)
-        if x.dtype.kind not in "biuf" or not x.ndim or not len(x):
-            raise ValueError(f"{where} is {x.dtype}{list(x.shape)}; give rows of numbers.")
+
+def _as_rows(name: str, value: Any) -> Any:
+    def as_array(path: Any, leaf: Any) -> np.ndarray:
+        where = name + jax.tree_util.keystr(path)
+        try:
+            given = np.array(leaf)
+        except ValueError:
+            raise ValueError(
+                f"{where} has parts of unequal shape; join the episodes with np.concatenate, "
+                "and give {'obs': ..., 'action': ...}."
+            ) from None
+        if given.dtype.kind not in "biuf" or not given.ndim or not len(given):
+            raise ValueError(f"{where} is {given.dtype}{list(given.shape)}; give rows of numbers.")
+        with np.errstate(over="ignore"):
+            x = given.astype(jax.dtypes.canonicalize_dtype(given.dtype.newbyteorder("=")))
         for row in np.argwhere(~np.isfinite(x))[:1]:
-            raise ValueError(f"{where} has {x[tuple(row)]} in row {row[0]}; leave that row out.")
-        return x.astype(jax.dtypes.canonicalize_dtype(x.dtype.newbyteorder("=")), copy=False)
+            raise ValueError(
+                f"{where} has {given[tuple(row)]} in row {row[0]}; leave that row out."
+            )
+        return x
 
-    rows = jax.tree.map_with_path(as_rows, value, is_leaf=lambda x: not isinstance(x, dict))
+    rows = jax.tree.map_with_path(as_array, value, is_leaf=lambda x: not isinstance(x, dict))
     if len({len(x) for x in jax.tree.leaves(rows)}) != 1:
         raise ValueError(
             f"{name} has {jax.tree.map(len, rows)} rows; give one action for each obs."

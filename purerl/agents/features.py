@@ -8,13 +8,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from purerl.agents.demonstrations import PAIRS
 from purerl.core import checks
 from purerl.core.env import EnvSpec
 from purerl.core.rollout import FEATURES, FEATURES_VALID, Rollout
 from purerl.core.spaces import Box, Discrete, Space
 from purerl.networks.inputs import network_input
 from purerl.networks.views import MASK, choices
+from purerl.ops.actions import from_env_units
 from purerl.ops.finite import finite_rows
+
+# Of the action space's radius. A policy's unclipped draws stay within it, and other units do not.
+_FARTHEST_ACTION = 10
 
 
 class FeatureSource:
@@ -22,19 +27,24 @@ class FeatureSource:
 
     Attributes:
         spaces: Of one row: a Box, or a dict of "obs" and "action".
+        has_own: Whether those are the environment's features.
     """
 
     def __init__(self, spec: EnvSpec, demonstrations: Any, *, use_own: bool = True) -> None:
-        self._has_own = use_own and FEATURES in spec.extras
+        self.has_own = use_own and FEATURES in spec.extras
+        self._is_given = demonstrations is not None
         self._source = spec.demonstrations if demonstrations is None else demonstrations
         self.spaces: Any = {
             "obs": _without_mask(spec.observation_space),
             "action": spec.action_space,
         }
-        if self._has_own:
-            if FEATURES_VALID not in spec.extras:
-                raise ValueError(f"env gives {FEATURES!r}; give {FEATURES_VALID!r} beside them.")
-            own = spec.extras[FEATURES]
+        if self.has_own:
+            own, valid = spec.extras[FEATURES], spec.extras.get(FEATURES_VALID)
+            if {x.shape[:1] for x in jax.tree.leaves(own)} != {np.shape(valid) or None}:
+                raise ValueError(
+                    f"env gives {FEATURES!r}; give them a first axis for the simulator steps of "
+                    f"one action, and beside them {FEATURES_VALID!r}, with a flag for each."
+                )
             self.spaces = jax.tree.map(lambda x: Box(-np.inf, np.inf, x.shape[1:]), own)
 
     def check(self) -> None:
@@ -42,7 +52,7 @@ class FeatureSource:
 
     def of_policy(self, rollout: Rollout) -> tuple[Any, jax.Array]:
         """Rows as `[T, N, K]`, for the K simulator steps of each action, and which are real."""
-        if self._has_own:
+        if self.has_own:
             rows, valid = rollout[FEATURES], rollout[FEATURES_VALID].astype(bool)
         else:
             pairs = {"obs": _without_mask(rollout.obs), "action": rollout.action}
@@ -61,8 +71,14 @@ class FeatureSource:
             if (given := len(jax.tree.leaves(rows)[0])) != count:
                 raise ValueError(f"demonstrations(key, {count}) gives {given} rows; give {count}.")
             return rows
-        rows = self._laid_out(self._source.rows)
+        if not self._is_given:
+            raise ValueError("env.demonstrations is not a method; make it `(key, n) -> n rows`.")
+        layouts = self._source.layouts
+        use_pairs = PAIRS in layouts and not (self.has_own and FEATURES in layouts)
+        rows = self._laid_out(layouts[PAIRS if use_pairs else FEATURES])
         jax.tree.map_with_path(_check_categories, self.spaces, rows)
+        if not self.has_own and isinstance(space := self.spaces["action"], Box):
+            rows["action"] = _within(space, rows["action"])
         chosen = jax.random.randint(key, (count,), 0, len(jax.tree.leaves(rows)[0]), jnp.int32)
         # The barrier keeps XLA from computing on all of the constants as it compiles.
         return jax.tree.map(lambda x: jax.lax.optimization_barrier(jnp.asarray(x))[chosen], rows)
@@ -99,9 +115,13 @@ class FeatureSource:
         is_alike = checks.same_structure(rows, self.spaces)
         if not (is_alike and jax.tree.all(jax.tree.map(fits, self.spaces, rows))):
             shapes = jax.tree.map(lambda x: np.shape(x)[1:], rows)
+            wanted = jax.tree.map(lambda x: x.shape, self.spaces)
             raise ValueError(
-                f"demonstrations has rows of shape {shapes}; "
-                f"for this environment, give {jax.tree.map(lambda x: x.shape, self.spaces)}."
+                f"demonstrations has rows of shape {shapes}; for this environment, give {wanted}."
+                if self._is_given
+                else f"The environment's demonstrations have rows of shape {shapes}, and this "
+                f"algorithm needs {wanted}; give your own, or change env_options to match. "
+                "For driving, that is observation='set' and target_speeds=None."
             )
         return jax.tree.map(lambda space, x: x.reshape(-1, *space.shape), self.spaces, rows)
 
@@ -120,6 +140,17 @@ class FeatureSource:
 
 def _without_mask(obs: Any) -> Any:
     return {k: x for k, x in obs.items() if k != MASK} if isinstance(obs, Mapping) else obs
+
+
+def _within(space: Box, action: np.ndarray) -> np.ndarray:
+    """Clipped as the policy's are, or the discriminator would know the expert by that alone."""
+    is_far = space.bounded & (abs(np.asarray(from_env_units(space, action))) > _FARTHEST_ACTION)
+    for row in np.argwhere(is_far)[:1]:
+        raise ValueError(
+            f"demonstrations['action'] has {action[tuple(row)]:g} in row {row[0]}, and the space "
+            f"is {space}; give actions in the environment's units."
+        )
+    return np.clip(action, space.low, space.high, dtype=np.float32)
 
 
 def _check_categories(path: Any, space: Space, x: np.ndarray) -> None:

@@ -9,7 +9,7 @@ from purerl.core import checks
 
 
 class GAILConfig(ImitationConfig):
-    """GAIL. It adds one field to `ImitationConfig`'s. The logit is high for the policy's rows.
+    """GAIL. It adds one field to those of imitation. The logit is high for the policy's rows.
 
     Attributes:
         imitation_reward: "positive" is softplus(-logit), which also pays for staying alive.

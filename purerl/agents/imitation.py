@@ -27,10 +27,11 @@ from purerl.ops.descent import Descent
 from purerl.ops.finite import zero_nonfinite
 from purerl.ops.lanes import lane_by_lane_on_cpu
 from purerl.ops.moments import Moments
-from purerl.ops.returns import discounted_sum
+from purerl.ops.returns import discounted_count, discounted_sum
 from purerl.ops.sets import deep_sets_on_batch
 
 ROLE = "discriminator"
+_BY_ROLE = "networks", "learning_rate", "optimizer"
 _MAX_DEVIATIONS = 10.0
 
 
@@ -66,6 +67,16 @@ class ImitationConfig(PPOConfig):
     normalize_features: Flag = True
     actor_rate_decay: Fraction = 1.0
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        known = "actor", "critic", "encoder", ROLE
+        for name in _BY_ROLE:
+            for role in getattr(self, name) if isinstance(getattr(self, name), Mapping) else ():
+                if role not in known:
+                    raise ValueError(
+                        f"{name} has the unknown role {role!r}. {checks.suggest(role, known)}"
+                    )
+
     def judge(self, policy_logit: jax.Array, expert_logit: jax.Array) -> jax.Array:
         """The discriminator's loss on one row from each side."""
         raise NotImplementedError(f"Give {type(self).__name__} a judge, or use purerl.GAILConfig.")
@@ -83,7 +94,7 @@ class ImitationConfig(PPOConfig):
     def _ppo(self, spec: EnvSpec, actor_rate_factor: Any = 1.0) -> Agent:
         """The agent behind the learned reward, which knows nothing of the discriminator."""
         cfg = copy.copy(self)
-        for name in ("networks", "learning_rate", "optimizer"):
+        for name in _BY_ROLE:
             if isinstance(by_role := getattr(self, name), Mapping):
                 vars(cfg)[name] = {role: x for role, x in by_role.items() if role != ROLE}
         agent = cfg._agent(spec)
@@ -140,7 +151,11 @@ class _Imitation:
         by_step = jnp.where(valid, jax.vmap(cfg.reward)(logits).reshape(valid.shape), 0)
         # Not a plain product, so that a weight of zero hides even a NaN.
         task = jnp.where(cfg.task_reward_coef > 0, cfg.task_reward_coef * rollout.reward, 0)
-        reward = task + cfg.imitation_reward_coef * discounted_sum(by_step, cfg.gamma)
+        earned = discounted_sum(by_step, cfg.gamma)
+        if "duration" in rollout.extras and not self.source.has_own:
+            # One row stands for each step of its action, or short actions would earn more.
+            earned *= discounted_count(rollout["duration"], cfg.gamma)
+        reward = task + cfg.imitation_reward_coef * earned
 
         ppo = cfg._ppo(self.spec, cfg.actor_rate_decay ** jnp.float32(state.iteration))
         learned, ppo_metrics = ppo.update(

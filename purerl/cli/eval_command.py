@@ -3,9 +3,12 @@
 import jax
 import numpy as np
 
+from purerl.cli.field_flags import add_field_flags, given_fields
 from purerl.cli.main import Parser
 from purerl.core.paths import as_path
+from purerl.envs.registry import share_options
 from purerl.experiment.compilation_cache import compilation_cache
+from purerl.experiment.fields import changed
 from purerl.experiment.loading import SavedPolicies
 from purerl.training.evaluation import evaluate
 
@@ -17,14 +20,20 @@ def main(parser: Parser, arguments: list[str]) -> None:
     add("--seed", type=int, metavar="S", help="only the policy of this seed")
     add("--env", metavar="ID", help="another environment with the same spaces")
     add("--sample", action="store_true", help="explore as in training, and do not act greedily")
-    parsed = parser.parse(arguments)
+    parsed = parser.parse(add_field_flags(parser, arguments, only="env_options"))
 
     saved = SavedPolicies(as_path("DIR", parsed.directory))
-    cfg, options = saved.config(), {"env": parsed.env, "greedy": not parsed.sample}
+    cfg = saved.config()
+    if parsed.env is not None:
+        kept = cfg.env_options if share_options(parsed.env, cfg.env) else {}
+        cfg = cfg.replace(env=parsed.env, env_options=kept)
+    cfg = changed(cfg, given_fields(parsed))
     with compilation_cache():
         for seed in saved.seeds if parsed.seed is None else [parsed.seed]:
             state = saved.state(cfg, seed)
-            played = evaluate(cfg, state, jax.random.key(0), parsed.episodes, **options)
+            played = evaluate(
+                cfg, state, jax.random.key(0), parsed.episodes, greedy=not parsed.sample
+            )
             returns, lengths = np.asarray(played.returns), np.asarray(played.lengths)
             steps = int(state.iteration) * cfg.num_envs * cfg.num_steps
             print(
@@ -32,3 +41,5 @@ def main(parser: Parser, arguments: list[str]) -> None:
                 f"(deviation {returns.std():.3g}), length {lengths.mean():.5g}, "
                 f"over {len(returns)} episodes"
             )
+            if means := [f"{name} {np.mean(x):.4g}" for name, x in played.extras.items()]:
+                print(f"  an episode's extras: {', '.join(means)}")

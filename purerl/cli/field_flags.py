@@ -14,7 +14,9 @@ _ONLY_IN_PYTHON = ("networks", "optimizer")
 _PREFIX = "field:"
 
 
-def add_field_flags(parser: argparse.ArgumentParser, arguments: list[str]) -> list[str]:
+def add_field_flags(
+    parser: argparse.ArgumentParser, arguments: list[str], only: str | None = None
+) -> list[str]:
     """Returns the arguments, respelt as the parser needs them."""
     group = parser.add_argument_group(
         "config fields",
@@ -26,7 +28,7 @@ def add_field_flags(parser: argparse.ArgumentParser, arguments: list[str]) -> li
         flag = _flag(prefix + name)
         group.add_argument(flag, dest=_PREFIX + name, default=argparse.SUPPRESS, **options)
 
-    fields = _defaults_by_field()
+    fields = {name: x for name, x in _defaults_by_field().items() if only in (None, name)}
     for name, defaults in fields.items():
         text = f"{_description(name, defaults)} {_describe_defaults(defaults)}".replace("%", "%%")
         if all(isinstance(default, bool) for default in defaults.values()):

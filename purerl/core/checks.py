@@ -111,6 +111,14 @@ def sequence_of(check: Check, example: str) -> Check:
     return check_all
 
 
+def one_or_more(name: str, value: Any, check: Check) -> tuple[Any, ...]:
+    if not isinstance(value, list | tuple | range) and not np.ndim(value):
+        return (check(name, value),)
+    if not len(value):
+        raise ValueError(f"{name} is empty; give one or more.")
+    return tuple(check(f"{name}[{index}]", entry) for index, entry in enumerate(value))
+
+
 def mapping_of(check: Check, example: str) -> Check:
     def check_all(name: str, values: Any) -> Mapping[str, Any]:
         if not isinstance(values, Mapping) or not all(isinstance(key, str) for key in values):

@@ -1,7 +1,9 @@
 """Paths that users give."""
 
 import difflib
+import hashlib
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +22,15 @@ def existing(path: Path) -> Path:
         advice = f"Did you mean {nearest}?" if nearest else f"The current folder is {Path.cwd()}."
         raise FileNotFoundError(f"{path} does not exist. {advice}")
     return path
+
+
+def digest_of(files: Iterable[Path]) -> str:
+    """Of their contents, in this order."""
+    whole = hashlib.sha256()
+    for path in files:
+        with path.open("rb") as file:
+            whole.update(hashlib.file_digest(file, "sha256").digest())
+    return whole.hexdigest()
 
 
 def nearest_path(path: Path) -> Path | None:

@@ -121,9 +121,13 @@ class OptionsWrapper(Wrapper):
             duration=duration,
         )
 
-    def render(self, state: OptionsState) -> Any:
-        env: Any = self.env
-        return env.render(state.inner)
+    def __getattr__(self, name: str) -> Any:
+        found = super().__getattr__(name)
+        if name == "render":
+            return lambda state: found(state.inner)
+        if name == "render_html":
+            return lambda states: found([state.inner for state in states])
+        return found
 
     def _plan(self, inner: Any, option: jax.Array) -> jax.Array:
         plan, space = jnp.asarray(self.plan(inner, option)), self.env.action_space

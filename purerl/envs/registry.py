@@ -21,6 +21,7 @@ from purerl.envs.checked_host import CheckedHost
 # Each has a module here with `names` and `from_name`, and the foreign ones with `from_object`. They
 # build under `ensure_compile_time_eval`, since an environment made inside jit outlives the trace.
 _SUITES = {"brax": "brax", "gymnax": "gymnax", "purerl": "own"}
+_DRIVING = "purerl/Crossroads", "purerl/Roundabout"
 
 
 def make_env(id: Any, **options: Any) -> Any:
@@ -53,6 +54,12 @@ def make_env(id: Any, **options: Any) -> Any:
             + (f"Did you mean {nearest[0]!r}?" if nearest else advice)
         )
     return _adapter(suite).from_name(name, options)
+
+
+def share_options(id: Any, other: Any) -> bool:
+    """Whether the options for one of these ids are meant for the other too."""
+    drives = all(isinstance(x, str) and x in _DRIVING for x in (id, other))
+    return drives or hosts.in_one_suite(id, other)
 
 
 def env_ids() -> list[str]:

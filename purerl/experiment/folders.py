@@ -12,7 +12,9 @@ from typing import Any
 import filelock
 import jax
 
+from purerl.agents.demonstrations import RecordedFile
 from purerl.core.config import Config
+from purerl.envs.registry import env_of
 from purerl.experiment import disk
 from purerl.experiment.config_files import config_as_yaml
 from purerl.experiment.formats import FORMAT, check_format
@@ -70,6 +72,7 @@ def write_manifest(folder: Path, cfg: Config, seeds: list[int], warm_start: bool
         "device": jax.devices()[0].device_kind,
         "versions": {"python": platform.python_version()} | _versions(),
         "config": config_as_plain(cfg),
+        "data": _data_digests(cfg),
     }
     disk.write_text(folder / RUN, disk.as_json(manifest))
     disk.write_text(folder / CONFIG, config_as_yaml(cfg))
@@ -107,7 +110,23 @@ def check_same_run(folder: Path, cfg: Config, seeds: list[int]) -> dict[str, Any
             f"{folder} holds another run: {'; '.join(differences)}. A resumed run may only raise "
             "total_timesteps; for other changes, use a new folder."
         )
+    for name, digest in _data_digests(cfg).items():
+        if manifest.get("data", {}).get(name, digest) != digest:
+            raise ValueError(
+                f"The files that {name} names have changed since {folder} was begun; "
+                "restore them, or use a new folder."
+            )
     return manifest
+
+
+def _data_digests(cfg: Config) -> dict[str, str]:
+    """Of the files that the config gives only by their paths."""
+    digests = {}
+    if isinstance(shown := getattr(cfg, "demonstrations", None), RecordedFile):
+        digests["demonstrations"] = shown.digest
+    if str(cfg.env).startswith("purerl/"):
+        digests["env_options"] = getattr(env_of(cfg), "data_digest", "")
+    return {name: digest for name, digest in digests.items() if digest}
 
 
 def _defaults(cfg: Config) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 
+from purerl.agents.demonstrations import Unsaved
 from purerl.core.agent import TrainState
 from purerl.core.config import Config
 from purerl.core.paths import PathLike, as_path, existing
@@ -52,7 +53,7 @@ class SavedPolicies:
 
     def config(self) -> Config:
         plain = self._item.header["config"]
-        if "demonstrations" in python_fields(plain):  # Only training reads them.
+        if is_unsaved := "demonstrations" in python_fields(plain):  # Only training reads them.
             plain = plain | {"demonstrations": None}
         if names := python_fields(plain):
             raise ValueError(
@@ -60,7 +61,8 @@ class SavedPolicies:
                 "hold no code; make it again, and call purerl.load(directory, cfg=cfg)."
             )
         with naming(self.path):
-            return config_from(plain)
+            cfg = config_from(plain)
+        return cfg.replace(demonstrations=Unsaved()) if is_unsaved else cfg
 
     def state(self, cfg: Config, seed: Any) -> TrainState:
         if seed not in self.seeds:

@@ -19,7 +19,7 @@ from purerl.core.paths import PathLike, as_path
 from purerl.envs.checked import CheckedEnv
 from purerl.envs.registry import checked_env
 from purerl.experiment import disk
-from purerl.training.agents import check_config, make_agent
+from purerl.training.agents import check_config, scheduled_agent
 from purerl.training.policy import make_policy
 
 _fps = checks.number("1 to 50 frames a second", lambda x: (x >= 1) & (x <= 50))
@@ -71,7 +71,7 @@ def render(
     greedy, max_steps = checks.flag("greedy", greedy), checks.count("max_steps", max_steps)
     fps = _fps("fps", min(getattr(env, "render_fps", 25), 50) if fps is None else fps)
     if state is None:
-        state = jax.jit(make_agent(cfg).init)(key)
+        state = jax.jit(scheduled_agent(cfg, env.spec).init)(key)
     states = _play(env, make_policy(cfg, state), key, greedy, max_steps)
 
     if (kind := file.suffix.lower()) == ".html":

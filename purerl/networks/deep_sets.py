@@ -32,6 +32,8 @@ class DeepSets(nn.Module):
         if len(leaves) != 1 or leaves[0].ndim != 2:
             shapes = jax.tree.map(jax.numpy.shape, rows)
             raise ValueError(f"DeepSets gets shape {shapes}; give it one array of [rows, columns].")
+        if not self.row_sizes:
+            raise ValueError("DeepSets has no row_sizes; give at least one, such as (10, 10).")
         common: Any = {"activation": self.activation, "initialization": self.initialization}
         *hidden, width = self.row_sizes
         each = nn.vmap(MLP, variable_axes={"params": None}, split_rngs={"params": False})

@@ -1,5 +1,7 @@
 """Between a policy's scale, where a bounded action spans [-1, 1], and the environment's units."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,7 +15,7 @@ def to_env_units(space: Box, action: jax.Array) -> jax.Array:
     return jnp.clip(middle + radius * action, space.low, space.high).astype(space.dtype)
 
 
-def from_env_units(space: Box, action: jax.Array) -> jax.Array:
+def from_env_units(space: Box, action: Any) -> jax.Array:
     """The inverse, for an action within the bounds. An entry with no room maps to 0."""
     middle, radius = _middle_and_radius(space)
     return (action - middle) / np.where(radius > 0, radius, 1)

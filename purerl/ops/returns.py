@@ -1,5 +1,7 @@
 """Advantages and returns. Time is the first axis."""
 
+from typing import Any
+
 import chex
 import jax
 import jax.numpy as jnp
@@ -47,6 +49,11 @@ def lambda_returns(
     trace = jnp.where(truncated, 0.0, trace)
     term = reward + discount * (1 - trace) * next_value
     return _accumulate(term, discount * trace, next_value[-1], reverse=True)
+
+
+def discounted_count(steps: jax.Array, gamma: Any) -> jax.Array:
+    """The discounted sum of that many ones."""
+    return jnp.where(gamma < 1, (1 - gamma**steps) / jnp.maximum(1 - gamma, 1e-9), steps)
 
 
 def discounted_sum(rewards: jax.Array, discount: chex.Numeric) -> jax.Array:

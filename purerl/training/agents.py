@@ -50,7 +50,7 @@ def scheduled_agent(cfg: Config, spec: EnvSpec) -> Agent:
         return at(state.iteration).act(state, memory, row, key, greedy=greedy)
 
     def update(state: TrainState, rollout: Rollout, key: jax.Array) -> tuple[TrainState, Metrics]:
-        if STEP_REWARDS in rollout.extras:
+        if spec.has_duration and STEP_REWARDS in rollout.extras:
             gamma = cfg._at(state.iteration).gamma
             late = rollout[STEP_REWARDS].sum(-1) - discounted_sum(rollout[STEP_REWARDS], gamma)
             # As a correction, which keeps what a wrapper has added to the reward.

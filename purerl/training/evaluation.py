@@ -16,8 +16,8 @@ from purerl.core.steps import chain, row_maker
 from purerl.envs.batch import EnvBatch
 from purerl.envs.checked import CheckedEnv
 from purerl.envs.checked_host import CheckedHost
-from purerl.envs.hosts import check_not_traced, in_one_suite
-from purerl.envs.registry import env_of, open_env
+from purerl.envs.hosts import check_not_traced
+from purerl.envs.registry import env_of, open_env, share_options
 from purerl.training import host_steps
 from purerl.training.agents import check_config, scheduled_agent
 from purerl.training.policy import check_state
@@ -53,12 +53,12 @@ def evaluate(
     `env` replaces the config's environment and options; it is anything that `make_env` takes. Where
     there is no time limit, an episode is cut after 100,000 steps. A simulator outside JAX is reset,
     each of its environments plays an equal share of the episodes, and nothing may be traced.
-    Another id of the same simulator keeps the config's options.
+    Another id of the same simulator, or the other driving scene, keeps the config's options.
     """
     check_config(cfg)
     check_state(cfg, state)
     episodes, greedy = checks.count("episodes", episodes), checks.flag("greedy", greedy)
-    options = cfg.env_options if in_one_suite(env, cfg.env) else {}
+    options = cfg.env_options if share_options(env, cfg.env) else {}
     env = env_of(cfg) if env is None else open_env(env, options, cfg.num_envs)
     _check_spaces(env, state)
     play = play_on_host if isinstance(env, CheckedHost) else play_episodes

@@ -55,6 +55,15 @@ class Drift(purerl.Env):
         return (0.5 + 0.1 * jax.random.normal(key, (n, 2))) * self.scale
 
 
+class Fixed(Drift):
+    """It has no features, and one action."""
+
+    action_space = purerl.Box(0.5, 0.5, (1,))
+
+    def step(self, key, state, action):
+        return state, purerl.TimeStep(jnp.zeros(1), 0.0, False)
+
+
 WALK = {"obs": np.arange(5), "action": np.ones(5, int)}
 
 
@@ -103,20 +112,18 @@ def test_a_features_units_change_neither_reward_nor_penalty():
 
 
 def test_noise_on_actions_does_not_give_the_policy_away():
-    class Fixed(Drift):
-        action_space = purerl.Box(0.5, 0.5, (1,))
+    def expert(key, n):
+        return np.zeros((n, 1)), np.full((n, 1), 0.501)
 
-        def step(self, key, state, action):
-            return state, purerl.TimeStep(jnp.zeros(1), 0.0, False)
-
-    expert = np.zeros((1, 1)), np.full((1, 1), 0.5)
     fields = {"learning_rate": 1e-2, "discriminator_steps": 50, "discriminator_batch_size": 64}
-    cfg = gail(Fixed(), demonstrations=expert, action_noise=0.1, **fields)
-    losses = jax.jit(purerl.make_train(cfg))(KEY).metrics["discriminator_loss"]
-    assert losses.min() > 0.65
+    cfg = gail(Fixed(), demonstrations=expert, **fields)
+    train = jax.jit(lambda noise: purerl.make_train(cfg.replace(action_noise=noise))(KEY))
+    assert train(0.1).metrics["discriminator_loss"].min() > 0.65
+    assert train(0.0).metrics["discriminator_loss"].min() < 0.1
 
 
-def test_the_learned_reward_is_discounted_within_an_option():
+@pytest.mark.parametrize("has_features", [True, False])
+def test_the_learned_reward_is_discounted_within_an_option(has_features):
     class Holds(purerl.OptionsWrapper):
         def plan(self, state, option):
             return jnp.zeros((4, 1))
@@ -126,7 +133,10 @@ def test_the_learned_reward_is_discounted_within_an_option():
             return jnp.zeros(1)
 
     fields = {"gamma": 0.5, "total_timesteps": 64 * 100, "learning_rate": 1e-2}
-    cfg = gail(Holds(Drift(), [1, 4]), networks={"discriminator": Undecided()}, **fields)
+    if not has_features:
+        fields["demonstrations"] = np.zeros((1, 1)), np.zeros(1)
+    inner = Drift() if has_features else Fixed()
+    cfg = gail(Holds(inner, [1, 4]), networks={"discriminator": Undecided()}, **fields)
     state, metrics = jax.jit(purerl.make_train(cfg))(KEY)
     np.testing.assert_allclose(metrics["imitation_reward"], np.log(2), rtol=1e-5)
     value = purerl.make_agent(cfg).value(state, jnp.zeros(1))
@@ -205,6 +215,9 @@ def test_every_form_of_demonstrations_gives_the_same_rows(form, tmp_path):
         (WALK | {"action": np.ones(4)}, "one action for each obs"),
         (WALK | {"action": np.full(5, 2)}, r"\['action'\] has 2 in row 0"),
         (WALK | {"obs": [0, 1, np.nan, 3, 4]}, "has nan in row 2"),
+        (WALK | {"obs": [0, 1, 1e300, 3, 4]}, r"has 1e\+300 in row 2"),
+        (WALK | {"observations": WALK["obs"]}, "each once"),
+        (WALK | {"obs": [[0, 1], [0, 1, 2]]}, "join the episodes"),
         (np.zeros((5, 7)), r"rows of shape \(7,\)"),
         ("objects.npz", "objects.npz cannot be read"),
         ("text.npz", "text.npz cannot be read"),
@@ -224,6 +237,28 @@ def test_wrong_demonstrations_are_named(given, message, tmp_path, monkeypatch, c
     assert not compilations
 
 
+def test_expert_actions_are_clipped_and_other_units_refused():
+    def actions(value):
+        shown = gail("", demonstrations=([[0.0]], [[value]])).demonstrations
+        spec = purerl.EnvSpec(Drift.observation_space, Drift.action_space)
+        return FeatureSource(spec, shown).of_expert(KEY, 1)["action"]
+
+    assert actions(1.5) == 1
+    with pytest.raises(ValueError, match=r"has 90 in row 0.*environment's units"):
+        actions(90.0)
+
+
+def test_a_run_resumes_only_on_the_same_file(tmp_path):
+    np.savez(file := tmp_path / "walk.npz", **WALK)
+    cfg, folder = gail(Corridor(), demonstrations=file), tmp_path / "run"
+    purerl.run(cfg, folder, callback=lambda *_: True, progress=False)
+    result = purerl.run(cfg, folder, resume=True, progress=False)
+    assert result.state.iteration == cfg.num_iterations
+    np.savez(file, **WALK | {"action": np.zeros(5)})
+    with pytest.raises(ValueError, match="files that demonstrations names have changed"):
+        purerl.run(cfg, folder, resume=True)
+
+
 def test_cloning_learns_a_rule_and_its_run_loads_without_the_demonstrations(tmp_path):
     obs = np.random.default_rng(0).uniform(-1, 1, (500, 3))
     cfg = purerl.BCConfig(
@@ -239,5 +274,7 @@ def test_cloning_learns_a_rule_and_its_run_loads_without_the_demonstrations(tmp_
     purerl.run(cfg, tmp_path, checkpoint_every=64, progress=False)
     policy = purerl.make_policy(*purerl.load(tmp_path))
     np.testing.assert_allclose(policy(obs[:20]), 1.5 * obs[:20, 2:], atol=0.1)
+    with pytest.raises(ValueError, match="give them again"):
+        purerl.make_train(purerl.load(tmp_path)[0])
     with pytest.raises(ValueError, match="demonstrations was"):
         purerl.run(cfg.replace(demonstrations=(obs, obs[:, :1])), tmp_path, resume=True)

@@ -9,7 +9,9 @@ from PIL import Image
 
 import purerl
 from benchmarks.driving import drive_every_vehicle
+from purerl.envs import registry
 from purerl.envs.driving import track_files
+from purerl.experiment import folders
 
 TRAFFIC = Path(__file__).parents[3] / "shared/data/traffic"
 needs_samples = pytest.mark.skipif(not TRAFFIC.exists(), reason="The sample recordings are absent.")
@@ -74,6 +76,10 @@ def test_files_as_people_save_them_give_the_same_scene(load, name):
         (CLEAN[:-9], "line 29, track 10: length is ''"),
         (CLEAN.replace("00,car", "0,car"), "line 3, track 2: frames are 10 ms apart"),
         (CLEAN.replace("4.5,1.8", "4.5,0"), "line 2, track 2: the size is 4.5 by 0"),
+        (CLEAN.replace("1003.5", "10003.5"), "line 4, track 2: it jumps 9001 m"),
+        (CLEAN.replace("0.25", "90"), "line 2, track 2: psi_rad is 90"),
+        (CLEAN.replace(",10,0,", ",36,0,"), "mean speed of 36 in vx and vy, and of 10"),
+        (CLEAN.replace("300,car", '300,"pedestrian', 1), "line 4: this row is not CSV"),
         (HEADER, "has no vehicles"),
         ("", "there is no header"),
     ],
@@ -87,9 +93,25 @@ def test_mistakes_name_the_file_the_line_and_the_track(load, text, message):
 def test_limits(load, monkeypatch):
     with pytest.raises(ValueError, match="goes 10 m"):
         load("\n".join([HEADER, *ROWS[:5]]))
+    monkeypatch.setattr(track_files, "MAX_AT_ONCE", 1)
+    with pytest.raises(ValueError, match="2 vehicles in frame 1;"):
+        load(CLEAN)
     monkeypatch.setattr(track_files, "MAX_BYTES", 100)
     with pytest.raises(ValueError, match="use at most"):
         load(CLEAN)
+
+
+def test_a_run_does_not_resume_on_other_tracks(tmp_path):
+    (path := tmp_path / "tracks.csv").write_text(CLEAN)
+    cfg = purerl.GAILConfig(
+        env="purerl/Roundabout", env_options={"tracks": path, "predictor": None}
+    )
+    folders.write_manifest(tmp_path, cfg, [0], False)
+    folders.check_same_run(tmp_path, cfg, [0])
+    path.write_text(CLEAN.replace("4.5", "5"))
+    registry._remembered.cache_clear()  # As in a new process.
+    with pytest.raises(ValueError, match="files that env_options names have changed"):
+        folders.check_same_run(tmp_path, cfg, [0])
 
 
 def test_generated_traffic_can_be_written_and_driven_again(tmp_path):

@@ -48,6 +48,7 @@ class Driving(Env):
     action_space = Box(-1.0, 1.0, (1,))
     max_episode_steps: int
     render_fps = 15
+    data_digest = ""  # Of the track files, by which a resumed run knows them.
 
     def __init__(
         self, scene: Scene, observation: str, stop_on_collision: bool, max_episode_steps: int

@@ -3,15 +3,14 @@
 import functools
 from typing import Any
 
-import numpy as np
-
 from purerl.core import checks
 from purerl.core.env import Env
+from purerl.core.paths import digest_of
 from purerl.envs.driving.env import OBSERVATIONS, Driving
 from purerl.envs.driving.generated import generate
 from purerl.envs.driving.scene import Scene
 from purerl.envs.driving.speeds import PREDICTORS, TargetSpeeds
-from purerl.envs.driving.track_files import read_recordings
+from purerl.envs.driving.track_files import read_recordings, track_files
 
 MAX_PLAN_STEPS = 100
 
@@ -30,13 +29,14 @@ def make_driving(
     abort: bool = True,
     plan_noise: float = 0.01,
 ) -> Env:
-    seeds = _one_or_more("scene_seed", scene_seed, checks.whole(0))
+    seeds = checks.one_or_more("scene_seed", scene_seed, checks.whole(0))
+    plan_noise = checks.non_negative("plan_noise", plan_noise)
     driving = (
         checks.one_of(*OBSERVATIONS)("observation", observation),
         checks.flag("stop_on_collision", stop_on_collision),
         checks.count("max_episode_steps", max_episode_steps),
     )
-    steps = _one_or_more("option_steps", option_steps, checks.count)
+    steps = checks.one_or_more("option_steps", option_steps, checks.count)
     brake_steps = checks.whole(0)("brake_steps", brake_steps)
     if max(steps) + brake_steps > MAX_PLAN_STEPS:
         raise ValueError(
@@ -45,10 +45,13 @@ def make_driving(
         )
     predictor = checks.optional(checks.one_of(*PREDICTORS))("predictor", predictor)
     if target_speeds is not None:
-        target_speeds = _one_or_more("target_speeds", target_speeds, checks.non_negative)
+        target_speeds = checks.one_or_more("target_speeds", target_speeds, checks.non_negative)
 
-    scene = _generated(layout, seeds) if tracks is None else Scene(read_recordings(tracks))
-    env = Driving(scene, *driving)
+    if tracks is None:
+        env = Driving(_generated(layout, seeds), *driving)
+    else:
+        env = Driving(Scene(read_recordings(files := track_files(tracks))), *driving)
+        env.data_digest = digest_of(files)
     if target_speeds is None:
         return env
     return TargetSpeeds(env, target_speeds, steps, predictor, brake_steps, abort, plan_noise)
@@ -57,11 +60,3 @@ def make_driving(
 @functools.lru_cache(maxsize=8)
 def _generated(layout: str, seeds: tuple[int, ...]) -> Scene:
     return Scene([generate(layout, seed) for seed in seeds])
-
-
-def _one_or_more(name: str, value: Any, check: checks.Check) -> tuple[Any, ...]:
-    if not isinstance(value, list | tuple | range) and not np.ndim(value):
-        return (check(name, value),)
-    if not len(value):
-        raise ValueError(f"{name} is empty; give one or more.")
-    return tuple(check(f"{name}[{index}]", entry) for index, entry in enumerate(value))

@@ -9,7 +9,6 @@ import numpy as np
 
 from purerl.envs.driving.track import Track
 
-MAX_AT_ONCE = 1_000
 SHORTEST_DRIVE = 10.0
 _SPACING, _MOST_POINTS_A_FRAME = 0.4, 8
 
@@ -111,10 +110,6 @@ class Scene:
         return vehicles._replace(x=x, y=y, heading=heading, curvature=curvature, distance=distance)
 
     def _check(self) -> None:
-        if self.at_once > MAX_AT_ONCE:
-            raise ValueError(
-                f"tracks has {self.at_once:,} vehicles in one frame; use at most {MAX_AT_ONCE:,}."
-            )
         if not len(self.egos):
             raise ValueError(
                 f"No vehicle in tracks goes {SHORTEST_DRIVE:.0f} m, so none can be driven; "

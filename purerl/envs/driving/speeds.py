@@ -70,5 +70,6 @@ class TargetSpeeds(OptionsWrapper):
 
     def render(self, state: OptionsState) -> np.ndarray:
         canvas = draw_drive(self._driving.scene, state.inner)
-        labels = [f"{float(speed):g}" for speed in self._speeds]
+        suffixes = [f"/{steps}" * (len(set(self.lengths)) > 1) for steps in self.lengths]
+        labels = [f"{float(x):g}{end}" for x, end in zip(self._speeds, suffixes, strict=True)]
         return draw_choice(canvas.pixels(), labels, state.option, state.allowed)

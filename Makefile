@@ -10,7 +10,7 @@ demo: $(READY)
 	$(BIN)/purerl train ppo-cartpole --seeds 4
 
 test: $(READY)
-	$(BIN)/python -m pytest -n 2 --dist loadfile
+	$(BIN)/python -m pytest -n 2 --dist worksteal
 
 test-slow: $(READY)
 	$(BIN)/python -m pytest -n 2 -m slow

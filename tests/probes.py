@@ -5,6 +5,7 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 
 import purerl
 
@@ -94,3 +95,8 @@ class Aim(Constant):
     def step(self, key, time, action):
         miss = (action - jnp.array([3.0, -15.0])) / jnp.array([2.0, 10.0])
         return time, purerl.TimeStep(self.observe(time), -jnp.square(miss).sum(), True)
+
+
+def slow(*values, **options):
+    """A case for `make test-slow`, where the usual run has another that is much like it."""
+    return pytest.param(*values, marks=pytest.mark.slow, **options)

@@ -57,6 +57,7 @@ def test_continuous_actions_arrive_in_the_environments_units():
     assert metrics["entropy"][-1] < metrics["entropy"][0] - 2
 
 
+@pytest.mark.slow
 def test_the_defaults_solve_cartpole():
     cfg = purerl.PPOConfig(env="gymnax/CartPole-v1", total_timesteps=150_000)
     states = purerl.train_seeds(cfg, 3).state

@@ -87,10 +87,11 @@ def test_the_temperature_brings_the_entropy_to_its_target():
     assert metrics["temperature"][-1] == pytest.approx(2 * np.exp(-2) / (2 * np.pi * np.e), rel=0.3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("algorithm", "env", "steps", "least"),
     [
-        pytest.param(SACConfig, "Pendulum-v1", 10_000, -250, marks=pytest.mark.slow),
+        (SACConfig, "Pendulum-v1", 10_000, -250),
         (DQNConfig, "Acrobot-v1", 60_000, -150),
     ],
 )

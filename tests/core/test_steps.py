@@ -7,6 +7,7 @@ import pytest
 
 import purerl
 from purerl import EnvBatch, Rollout, chain, make_env, replay, unroll
+from tests.probes import slow
 
 KEY = jax.random.key(0)
 
@@ -33,7 +34,7 @@ def test_each_step_sees_earlier_fields_and_has_its_own_key():
     assert len({*rollout.action.tolist(), *rollout["noise"].tolist()}) == 10
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, 1, slow(2)])
 def test_the_laws_hold_for_a_random_agent_batch_and_split(seed):
     rng, keys = np.random.default_rng(seed), jax.random.split(jax.random.key(seed), 3)
     num_envs, before, after = rng.integers(1, 6, 3).tolist()

@@ -159,7 +159,7 @@ def test_generated_traffic_and_its_scripted_baselines(name, lengths):
     assert expert["completed"].tolist() == [1] * 150
     assert expert["position_error"].max() < 0.1
     assert plain.expert_metrics["expert_return"] == pytest.approx(
-        0.1 * expert["distance"].mean(), 0.01
+        0.1 * float(expert["distance"].mean()), 0.01
     )
 
     assert collisions(lambda state, obs: jnp.zeros(1), target_speeds=None) > 0.2

@@ -9,7 +9,7 @@ from brax import envs as brax_envs
 from gymnax.wrappers import FlattenObservationWrapper
 
 import purerl
-from tests.probes import all_finite, always, tiny
+from tests.probes import all_finite, always, slow, tiny
 
 KEY = jax.random.key(0)
 pytestmark = pytest.mark.filterwarnings("ignore:Brax System")
@@ -23,7 +23,7 @@ QUICK = {"gymnax/FrozenLake-misc", "gymnax/Breakout-MinAtar", "brax/fast"}
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize(
     "task",
-    [task if task in QUICK else pytest.param(task, marks=pytest.mark.slow) for task in TASKS],
+    [task if task in QUICK else slow(task) for task in TASKS],
 )
 def test_every_task_trains_for_an_iteration(task):
     state, metrics = purerl.make_train(tiny(task, total_timesteps=64))(KEY)
@@ -53,7 +53,7 @@ def pendulum_pair():
         lambda: purerl.make_env(pendulum_pair()),
         lambda: purerl.make_env(gymnax.make("Pendulum-v1")[0], max_steps_in_episode=4),
         lambda: purerl.make_env("brax/inverted_pendulum", episode_length=4),
-        lambda: purerl.make_env(brax_envs.create("inverted_pendulum", 4, batch_size=7)),
+        slow(lambda: purerl.make_env(brax_envs.create("inverted_pendulum", 4, batch_size=7))),
     ],
 )
 def test_time_limits_final_observations_and_fresh_resets(make):
@@ -140,6 +140,7 @@ def test_a_wrapper_can_lengthen_the_time_limit():
     assert np.flatnonzero(purerl.rollout(env, always([0.0]), KEY, 20).truncated).tolist() == [8, 17]
 
 
+@pytest.mark.slow
 def test_the_swimmers_fluid_model_traces():
     rollout = jax.eval_shape(lambda: purerl.rollout("brax/swimmer", always([0.0, 0.0]), KEY, 3))
     assert rollout.obs.shape == (3, 1, 8)

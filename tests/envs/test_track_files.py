@@ -12,6 +12,7 @@ from benchmarks.driving import drive_every_vehicle
 from purerl.envs import registry
 from purerl.envs.driving import track_files
 from purerl.experiment import folders
+from tests.probes import slow
 
 TRAFFIC = Path(__file__).parents[3] / "shared/data/traffic"
 needs_samples = pytest.mark.skipif(not TRAFFIC.exists(), reason="The sample recordings are absent.")
@@ -146,7 +147,7 @@ def test_two_cars_pass_each_other():
 
 
 @needs_samples
-@pytest.mark.parametrize("sample", ["interaction-format", "songdo"])
+@pytest.mark.parametrize("sample", ["interaction-format", slow("songdo")])
 def test_the_samples_simulate_and_render(sample, tmp_path):
     options = {"tracks": TRAFFIC / sample / "vehicle_tracks_000.csv"}
     cfg = purerl.GAILConfig(env="purerl/Roundabout", env_options=options, hidden_sizes=(4,))

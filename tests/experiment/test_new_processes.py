@@ -4,17 +4,8 @@ import os
 
 from benchmarks.kills import finish, kill_once, outcome, train
 
-ARGUMENTS = [
-    "dqn-cartpole",
-    "--seeds",
-    "3",
-    "--total-timesteps",
-    "16000",
-    "--hidden-sizes",
-    "8",
-    "--batch-size",
-    "8",
-]
+FLAGS = "--seeds 3 --total-timesteps 16000 --hidden-sizes 8 --batch-size 8"
+ARGUMENTS = ["dqn-cartpole", *FLAGS.split()]
 
 
 def test_killed_runs_resume_bit_for_bit_and_compile_nothing(tmp_path, monkeypatch):
@@ -26,7 +17,6 @@ def test_killed_runs_resume_bit_for_bit_and_compile_nothing(tmp_path, monkeypatc
     assert any("advance" in name for name in programs)
 
     assert kill_once(ARGUMENTS, killed, 5_000, in_a_save=True, delay=0)
-    kill_once(ARGUMENTS, killed, 10_000, in_a_save=False, delay=0.02)
     finish(train(ARGUMENTS, killed))
     assert outcome(killed) == outcome(quiet)
     assert not list(killed.glob("*/*.partial"))

@@ -13,7 +13,7 @@ import purerl
 from purerl import DDPGConfig, DQNConfig, PQNConfig, SACConfig, TD3Config
 from purerl.ops.packing import size_in_bytes
 from purerl.training import memory
-from tests.probes import Aim, Constant, all_finite, lane, tiny
+from tests.probes import Aim, Constant, all_finite, lane, slow, tiny
 
 KEY = jax.random.key(0)
 CARTPOLE, PENDULUM = "gymnax/CartPole-v1", "gymnax/Pendulum-v1"
@@ -24,10 +24,14 @@ CONFIGS = {
     "dqn": tiny(CARTPOLE, DQNConfig, prioritized=True),
     "pqn": tiny(CARTPOLE, PQNConfig),
 }
-every_algorithm = pytest.mark.parametrize("cfg", CONFIGS.values(), ids=CONFIGS)
 
 
-@every_algorithm
+def every_algorithm(*quick):
+    cases = [(pytest.param if name in quick else slow)(x, id=name) for name, x in CONFIGS.items()]
+    return pytest.mark.parametrize("cfg", cases)
+
+
+@every_algorithm("sac", "dqn")
 def test_lanes_of_seeds_and_rates_match_their_own_runs(cfg):
     def run(rate, key):
         return purerl.make_train(cfg.replace(learning_rate=rate))(key)
@@ -44,7 +48,7 @@ def test_lanes_of_seeds_and_rates_match_their_own_runs(cfg):
     chex.assert_trees_all_equal(lane(own[0].state.params, 0), first.params)
 
 
-@every_algorithm
+@every_algorithm("td3")
 def test_it_runs_with_x64(cfg):
     with jax.enable_x64():
         state, metrics = purerl.make_train(cfg.replace(eval_episodes=2, num_logs=1))(KEY)
@@ -84,7 +88,7 @@ class Normal(nn.Module):
         return squashed if self.squashed else normal
 
 
-@pytest.mark.parametrize("actor", [Normal(True), Normal(False), nn.Dense(2)])
+@pytest.mark.parametrize("actor", [Normal(True), slow(Normal(False)), slow(nn.Dense(2))])
 def test_users_networks_learn_from_any_observation(actor):
     cfg = tiny(
         Camera(),
@@ -108,7 +112,7 @@ def test_users_networks_learn_from_any_observation(actor):
     assert state.extras["replay"]["duration"][0] == 2
 
 
-@pytest.mark.parametrize("algorithm", [TD3Config, SACConfig])
+@pytest.mark.parametrize("algorithm", [slow(TD3Config), SACConfig])
 def test_no_two_steps_environments_or_batch_rows_share_their_noise(algorithm, monkeypatch):
     draws, normal = [], jax.random.normal
 

@@ -12,6 +12,7 @@ from purerl.core import checks
 from purerl.core.agent import Metrics
 from purerl.core.config import Config, OptimizerFactory
 from purerl.ops.finite import finite_gradient
+from purerl.ops.norms import sum_of_squares
 from purerl.ops.optimizers import MAX_PACKED_BYTES, AdamSteps, OptaxSteps
 from purerl.ops.packing import size_in_bytes
 
@@ -104,7 +105,7 @@ class Descent:
         return params, opt_state, aux, checked
 
     def _clip(self, grads: Any) -> tuple[Any, jax.Array]:
-        squared_norm = sum(jnp.vdot(grad, grad) for grad in jax.tree.leaves(grads))
+        squared_norm = sum_of_squares(grads)
         limit, finite = self.max_grad_norm, jnp.isfinite(squared_norm)
         norm = jnp.sqrt(squared_norm)
         scale = 1.0 if limit is None else jnp.where(norm > limit, limit / norm, 1.0)
@@ -112,7 +113,8 @@ class Descent:
         return grads, jnp.asarray(squared_norm, jnp.float32)
 
     def _steps(self, role: str, state: Any, num_steps: int) -> AdamSteps | OptaxSteps:
-        if self.factories[role] is None and size_in_bytes(state) <= MAX_PACKED_BYTES:
+        pays_to_pack = num_steps > 1 and size_in_bytes(state) <= MAX_PACKED_BYTES
+        if self.factories[role] is None and pays_to_pack:
             return AdamSteps(self.rates[role], state, num_steps)
         return OptaxSteps(self._optimizer(role), state)
 

@@ -1,6 +1,8 @@
 """Learned and scripted drivers, on traffic that none of them was trained or tuned on."""
 
 import argparse
+import itertools
+import sys
 import time
 
 import jax
@@ -53,10 +55,10 @@ def scripted(scene):
 
 def learned(scene, name, seeds):
     cfg, start = purerl.preset(PRESETS[name]).replace(env=scene), time.perf_counter()
-    states = jax.block_until_ready(purerl.train_seeds(cfg, seeds).state)
+    trained = jax.block_until_ready(purerl.train_seeds(cfg, seeds).state)
     seconds = (time.perf_counter() - start) / len(seeds)
     env = purerl.make_env(scene, **{**cfg.env_options, "scene_seed": TEST_SCENES})
-    states = (jax.tree.map(lambda x, i=i: x[i], states) for i in range(len(seeds)))
+    states = (jax.tree.map(lambda x, i=i: x[i], trained) for i in range(len(seeds)))
     played = [purerl.evaluate(cfg, x, jax.random.key(0), DRIVES, env=env).extras for x in states]
     return name, played, seconds
 
@@ -82,11 +84,14 @@ def main():
     parser.add_argument("--scenes", nargs="+", default=["Roundabout", "Crossroads"])
     parser.add_argument("--drivers", nargs="*", choices=PRESETS, default=list(PRESETS))
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--scripted", action=argparse.BooleanOptionalAction, default=True)
     args = parser.parse_args()
     rows = []
     for scene in (f"purerl/{name}" for name in args.scenes):
-        results = [*scripted(scene), *(learned(scene, name, args.seeds) for name in args.drivers)]
-        rows += [row(scene, *result) for result in results]
+        learners = (learned(scene, name, args.seeds) for name in args.drivers)
+        for result in itertools.chain(scripted(scene) if args.scripted else (), learners):
+            rows.append(row(scene, *result))
+            print(rows[-1], file=sys.stderr, flush=True)
     print_table(rows)
 
 

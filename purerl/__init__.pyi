@@ -1,5 +1,6 @@
 # The public names. `__init__.py` reads this file too.
 from .agents.a2c import A2CConfig as A2CConfig
+from .agents.amp import AMPConfig as AMPConfig
 from .agents.bc import BCConfig as BCConfig
 from .agents.ddpg import DDPGConfig as DDPGConfig
 from .agents.ddpg import TD3Config as TD3Config

@@ -12,7 +12,7 @@ import purerl
 
 def tiny(env, algorithm=purerl.PPOConfig, **fields):
     small = {"total_timesteps": 4 * 64, "num_envs": 4, "num_steps": 16, "hidden_sizes": (8,)}
-    if hasattr(algorithm, "buffer_size"):
+    if hasattr(algorithm, "learning_starts"):
         small |= {"buffer_size": 128, "batch_size": 16, "learning_starts": 64}
     else:
         small |= {"num_epochs": 2, "num_minibatches": 2}

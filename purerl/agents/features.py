@@ -11,7 +11,7 @@ import numpy as np
 from purerl.agents.demonstrations import PAIRS
 from purerl.core import checks
 from purerl.core.env import EnvSpec
-from purerl.core.rollout import FEATURES, FEATURES_VALID, Rollout
+from purerl.core.rollout import DEMONSTRATIONS, FEATURES, FEATURES_VALID, Rollout
 from purerl.core.spaces import Box, Discrete, Space
 from purerl.networks.inputs import network_input
 from purerl.networks.views import MASK, choices
@@ -28,26 +28,32 @@ class FeatureSource:
     Attributes:
         spaces: Of one row: a Box, or a dict of "obs" and "action".
         has_own: Whether those are the environment's features.
+        rows_an_action: One for each simulator step that an action may take.
     """
 
     def __init__(self, spec: EnvSpec, demonstrations: Any, *, use_own: bool = True) -> None:
         self.has_own = use_own and FEATURES in spec.extras
         self._is_given = demonstrations is not None
         self._source = spec.demonstrations if demonstrations is None else demonstrations
+        self._is_in_rollouts = self.has_own and isinstance(self._source, str)
         self.spaces: Any = {
             "obs": _without_mask(spec.observation_space),
             "action": spec.action_space,
         }
+        self.rows_an_action = 1
         if self.has_own:
-            own, valid = spec.extras[FEATURES], spec.extras.get(FEATURES_VALID)
+            own, valid = spec.extras[FEATURES], spec.extras.get(FEATURES_VALID, False)
             if {x.shape[:1] for x in jax.tree.leaves(own)} != {np.shape(valid) or None}:
                 raise ValueError(
                     f"env gives {FEATURES!r}; give them a first axis for the simulator steps of "
                     f"one action, and beside them {FEATURES_VALID!r}, with a flag for each."
                 )
+            self.rows_an_action = np.shape(valid)[0]
             self.spaces = jax.tree.map(lambda x: Box(-np.inf, np.inf, x.shape[1:]), own)
 
     def check(self) -> None:
+        if self._is_in_rollouts:
+            return
         jax.eval_shape(lambda key: self.of_expert(key, 3), jax.eval_shape(jax.random.key, 0))
 
     def of_policy(self, rollout: Rollout) -> tuple[Any, jax.Array]:
@@ -60,8 +66,16 @@ class FeatureSource:
         shape = jax.tree.leaves(rows)[0].shape[:3]
         return rows, valid & finite_rows(rows, shape)
 
-    def of_expert(self, key: jax.Array, count: int) -> Any:
-        if self._source is None:
+    def of_expert(self, key: jax.Array, count: int, rollout: Rollout | None = None) -> Any:
+        if self._is_in_rollouts:
+            if rollout is None or DEMONSTRATIONS not in rollout.extras:
+                raise ValueError(
+                    "demonstrations is None, and this rollout has none from its simulator; in a "
+                    "loop of your own, set demonstrations=env.demonstrations(key, 200_000)."
+                )
+            rows = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), rollout[DEMONSTRATIONS])
+            return _draw(key, count, rows)
+        if self._source is None or isinstance(self._source, str):
             raise ValueError(
                 "demonstrations is None, and env has none of its own; give a dict of 'obs' and "
                 "'action', an .npz file of those, or an expert's purerl.rollout."
@@ -76,12 +90,11 @@ class FeatureSource:
         layouts = self._source.layouts
         use_pairs = PAIRS in layouts and not (self.has_own and FEATURES in layouts)
         rows = self._laid_out(layouts[PAIRS if use_pairs else FEATURES])
-        jax.tree.map_with_path(_check_categories, self.spaces, rows)
+        rows = jax.tree.map_with_path(_with_whole_categories, self.spaces, rows)
         if not self.has_own and isinstance(space := self.spaces["action"], Box):
             rows["action"] = _within(space, rows["action"])
-        chosen = jax.random.randint(key, (count,), 0, len(jax.tree.leaves(rows)[0]), jnp.int32)
         # The barrier keeps XLA from computing on all of the constants as it compiles.
-        return jax.tree.map(lambda x: jax.lax.optimization_barrier(jnp.asarray(x))[chosen], rows)
+        return _draw(key, count, jax.lax.optimization_barrier(jax.tree.map(jnp.asarray, rows)))
 
     def as_input(self, row: Any, *, as_set: bool) -> jax.Array:
         """One array: categories one-hot, and the action after the observation or each row of it."""
@@ -138,6 +151,11 @@ class FeatureSource:
         return {"obs": left.reshape(-1, *obs.shape), "action": right.reshape(-1, *action.shape)}
 
 
+def _draw(key: jax.Array, count: int, rows: Any) -> Any:
+    chosen = jax.random.randint(key, (count,), 0, len(jax.tree.leaves(rows)[0]), jnp.int32)
+    return jax.tree.map(lambda x: x[chosen], rows)
+
+
 def _without_mask(obs: Any) -> Any:
     return {k: x for k, x in obs.items() if k != MASK} if isinstance(obs, Mapping) else obs
 
@@ -153,12 +171,13 @@ def _within(space: Box, action: np.ndarray) -> np.ndarray:
     return np.clip(action, space.low, space.high, dtype=np.float32)
 
 
-def _check_categories(path: Any, space: Space, x: np.ndarray) -> None:
-    if not isinstance(space, Box):
-        for row in np.argwhere(
-            (x < 0) | (x >= np.reshape(choices(space), space.shape)) | (x % 1 != 0)
-        )[:1]:
-            raise ValueError(
-                f"demonstrations{jax.tree_util.keystr(path)} has {x[tuple(row)]} in row {row[0]}, "
-                f"and the space is {space}; number the categories from 0."
-            )
+def _with_whole_categories(path: Any, space: Space, x: np.ndarray) -> np.ndarray:
+    if isinstance(space, Box):
+        return x
+    is_wrong = (x < 0) | (x >= np.reshape(choices(space), space.shape)) | (x % 1 != 0)
+    for row in np.argwhere(is_wrong)[:1]:
+        raise ValueError(
+            f"demonstrations{jax.tree_util.keystr(path)} has {x[tuple(row)]} in row {row[0]}, "
+            f"and the space is {space}; number the categories from 0."
+        )
+    return x.astype(np.int32)

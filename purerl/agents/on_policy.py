@@ -12,7 +12,7 @@ from purerl.core import checks
 from purerl.core.agent import Agent, Metrics
 from purerl.core.config import Coefficient, Count, Flag, Fraction, Limit
 from purerl.core.env import EnvSpec
-from purerl.networks.actor_critic import ActorCritic
+from purerl.networks.actor_critic import ActorCritic, GaussianForm
 from purerl.networks.mlp import MLP
 from purerl.networks.recurrent import CELLS
 from purerl.networks.roles import hidden_layers
@@ -69,13 +69,16 @@ class OnPolicyConfig(MinibatchConfig):
 
     def _agent(self, spec: EnvSpec) -> PolicyGradientAgent:
         cell = None if self.recurrent is None else (self.recurrent, self.memory_size)
-        networks = ActorCritic(self, spec, self._built_in_critic(), cell)
+        networks = ActorCritic(self, spec, self._built_in_critic(), cell, self._gaussian_form())
         if self.critic_epochs and ("encoder" in networks.roles or networks.recurrent_roles):
             raise ValueError(
                 f"critic_epochs is {self.critic_epochs}, which trains the critic apart; "
                 "use no encoder and no memory, or leave it out."
             )
         return (RecurrentAgent if networks.recurrent_roles else PolicyGradientAgent)(self, networks)
+
+    def _gaussian_form(self) -> GaussianForm:
+        return GaussianForm()
 
     def _built_in_critic(self) -> MLP:
         sizes, activation = hidden_layers(self)

@@ -176,6 +176,9 @@ class Config(FrozenTree):
     def _check_env(self, spec: EnvSpec) -> None:
         """Refuses what only training needs, and a saved policy does without."""
 
+    def _reads_env_demonstrations(self) -> bool:
+        return False
+
     def _iterations_in(self, transitions: int) -> int:
         return -(-transitions // (self.num_envs * self.num_steps))
 

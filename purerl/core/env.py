@@ -100,7 +100,8 @@ class EnvSpec:
         extras: The shape and dtype of each entry of `TimeStep.extras`.
         has_duration: Whether its steps give a `duration`.
         obs_groups: What the config's `obs_groups` is by default.
-        demonstrations: The environment's `demonstrations(key, n)`. A state's spec has None.
+        demonstrations: The environment's `demonstrations(key, n)`, or for a simulator outside JAX,
+            the name of the rollout's field that holds them. A state's spec has no function.
         expert_metrics: Figures of the expert behind those, for the logs.
     """
 

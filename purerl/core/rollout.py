@@ -21,6 +21,9 @@ RESET_ONLY, NO_REPLAY = "reset_only", "no_replay"
 # Extras with an entry for each of the simulator steps that an action may take.
 FEATURES, FEATURES_VALID, STEP_REWARDS = "features", "features_valid", "step_rewards"
 
+# An expert's rows from a simulator outside JAX, which cannot be asked while tracing.
+DEMONSTRATIONS = "demonstrations"
+
 
 class Rollout(struct.PyTreeNode):
     """Rows stacked over time: each array is `[T, N, ...]`. A field that no step wrote is None.

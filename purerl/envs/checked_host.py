@@ -10,7 +10,7 @@ from purerl.core import checks
 from purerl.core.config import check_obs_groups
 from purerl.core.env import EnvSpec, TimeStep
 from purerl.core.host_env import HostEnv
-from purerl.core.rollout import NO_REPLAY, RESET_ONLY, Row
+from purerl.core.rollout import DEMONSTRATIONS, FEATURES, NO_REPLAY, RESET_ONLY, Row
 from purerl.envs.contract import check_extra_names, declared_spaces, describe
 
 _FLAGS = ("terminated", "truncated", RESET_ONLY, NO_REPLAY)
@@ -39,7 +39,10 @@ class CheckedHost:
         self.num_envs = checks.count(f"{self._name}.num_envs", getattr(env, "num_envs", None))
         check_extra_names(self._name, env.extras)
         groups = dict(check_obs_groups(f"{self._name}.obs_groups", env.obs_groups))
-        self.spec = EnvSpec(*declared_spaces(env), dict(env.extras), obs_groups=groups)
+        shown = DEMONSTRATIONS if FEATURES in env.extras and hasattr(env, DEMONSTRATIONS) else None
+        self.spec = EnvSpec(
+            *declared_spaces(env), dict(env.extras), obs_groups=groups, demonstrations=shown
+        )
         self.action_space = self.spec.action_space
 
         def batched(one: Any) -> jax.ShapeDtypeStruct:
@@ -80,6 +83,17 @@ class CheckedHost:
         self.sight = Sight(obs, (row["terminated"], row["truncated"], row[RESET_ONLY]))
         self.has_failed = False
         return row
+
+    def demonstration_shapes(self, *leading: int) -> Any:
+        """Those of the features, which have an axis for the steps of one action besides."""
+        features = self.outcome[FEATURES]
+        return jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct(leading + x.shape[2:], x.dtype), features
+        )
+
+    def demonstrations(self, key: jax.Array, count: int) -> Any:
+        rows = getattr(self.env, DEMONSTRATIONS)(key, count)
+        return self._copy(DEMONSTRATIONS, "rows", self.demonstration_shapes(count), rows)
 
     def metrics(self) -> dict[str, np.float32]:
         metrics = dict(self.env.metrics())

@@ -9,10 +9,12 @@ from purerl.core.env import Env
 from purerl.core.suite_options import check_options, keywords
 from purerl.envs.driving.make import make_driving
 from purerl.envs.factory.env import Factory
+from purerl.envs.humanoid.env import Humanoid
 
 _ENVS: dict[str, Callable[..., Env]] = {
     "Crossroads": partial(make_driving, "crossroads"),
     "Factory": Factory,
+    "Humanoid": Humanoid,
     "Roundabout": partial(make_driving, "roundabout"),
 }
 

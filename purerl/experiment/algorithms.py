@@ -3,6 +3,7 @@
 from typing import Any
 
 from purerl.agents.a2c import A2CConfig
+from purerl.agents.amp import AMPConfig
 from purerl.agents.bc import BCConfig
 from purerl.agents.ddpg import DDPGConfig, TD3Config
 from purerl.agents.dqn import DQNConfig
@@ -15,6 +16,7 @@ from purerl.core.config import Config
 
 ALGORITHMS: dict[str, type[Config]] = {
     "a2c": A2CConfig,
+    "amp": AMPConfig,
     "bc": BCConfig,
     "ddpg": DDPGConfig,
     "dqn": DQNConfig,

@@ -96,4 +96,5 @@ def _preset_settings(name: Any) -> dict[str, Any]:
     spelt = str(name).strip().lower().replace("_", "-")
     if spelt not in preset_names():
         raise ValueError(f"There is no preset {name!r}. {checks.suggest(name, preset_names())}")
-    return settings_in(parse_yaml((_PRESETS / f"{spelt}.yaml").read_bytes(), spelt))
+    settings = settings_in(parse_yaml((_PRESETS / f"{spelt}.yaml").read_bytes(), spelt))
+    return (_preset_settings(settings.pop("preset")) if "preset" in settings else {}) | settings

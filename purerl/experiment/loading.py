@@ -6,6 +6,7 @@ from typing import Any
 import jax
 
 from purerl.agents.demonstrations import Unsaved
+from purerl.core import checks
 from purerl.core.agent import TrainState
 from purerl.core.config import Config
 from purerl.core.paths import PathLike, as_path, existing
@@ -18,13 +19,16 @@ from purerl.experiment.plain_values import python_fields
 from purerl.training.agents import check_config, fresh_state
 from purerl.training.stacking import take_lanes
 
+PRETRAINED = Path(__file__).parent / "pretrained"
+
 
 def load(
     directory: PathLike, seed: int | None = None, *, cfg: Config | None = None
 ) -> tuple[Config, TrainState]:
     """The config, and one seed's state: by default the first. No environment is built.
 
-    `directory` is a run folder, for its newest checkpoint; its `best` folder; or one checkpoint.
+    `directory` is a run folder, for its newest checkpoint; its `best` folder; one checkpoint;
+    or a shipped policy, such as "pretrained/amp-humanoid-walk-small".
     The state has the parameters and the normalisers, which is all that `make_policy`, `evaluate`
     and a warm start need. Give `cfg` where the config held Python objects, such as your networks.
     """
@@ -37,6 +41,7 @@ class SavedPolicies:
     """The `policy` item that a path leads to, or one for each seed where they took turns."""
 
     def __init__(self, directory: Path) -> None:
+        directory = _shipped(directory)
         if directory.name == BEST and (in_turn := seed_folders(directory.parent)):
             raise FileNotFoundError(
                 f"Each seed has its own best; name one, as {in_turn[0] / BEST}."
@@ -77,6 +82,16 @@ class SavedPolicies:
             "use the algorithm, networks and normalize_ settings that it was trained with",
         )
         return TrainState(spec, **jax.device_put(take_lanes(policies, seeds.index(seed))))
+
+
+def _shipped(directory: Path) -> Path:
+    """A folder of the user's own by that name comes first."""
+    if directory.parent != Path(PRETRAINED.name) or directory.exists():
+        return directory
+    if directory.name not in (names := [path.name for path in PRETRAINED.iterdir()]):
+        advice = checks.suggest(directory.name, names)
+        raise FileNotFoundError(f"{directory} is no folder, and no shipped policy. {advice}")
+    return PRETRAINED / directory.name
 
 
 def _read_newest(directory: Path) -> tuple[Path, Item]:

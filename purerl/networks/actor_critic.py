@@ -1,7 +1,7 @@
 """A policy and a state-value function: the networks of an on-policy agent."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -26,16 +26,34 @@ from purerl.networks.views import Features, choices
 from purerl.ops.masks import forbid
 
 
+class GaussianForm(NamedTuple):
+    """For continuous actions. A `deviation` of None is learned."""
+
+    deviation: Any = None
+    squash_mean: bool = False
+
+
 class ActorCritic(Networks):
     """`cell` is the kind and the size of a built-in recurrent layer, if there is one."""
 
     def __init__(
-        self, cfg: Config, spec: EnvSpec, critic: MLP, cell: tuple[str, int] | None
+        self,
+        cfg: Config,
+        spec: EnvSpec,
+        critic: MLP,
+        cell: tuple[str, int] | None,
+        form: GaussianForm | None = None,
     ) -> None:
         self._choices, self._cell = choices(spec.action_space), cell
+        self._deviation, squashed = form or GaussianForm()
+        if self._choices and (squashed or self._deviation is not None):
+            raise ValueError(
+                f"The action space is {spec.action_space}; leave out fixed_deviation and "
+                "squash_mean, which are for continuous actions."
+            )
         self.output_size = sum(self._choices) or math.prod(spec.action_space.shape)
         actor = MLP(*hidden_layers(cfg), self.output_size, 0.01, critic.initialization)
-        super().__init__(cfg, spec, {"actor": actor, "critic": critic})
+        super().__init__(cfg, spec, {"actor": actor.clone(squashed=squashed), "critic": critic})
 
     def policy(
         self, params: Params, actor_output: Any, mask: jax.Array | None
@@ -47,7 +65,10 @@ class ActorCritic(Networks):
                 return FromDistrax(actor_output)
             actor_output = actor_output.logits
         if isinstance(space, Box):
-            return Gaussian(actor_output.reshape(space.shape), params["actor"]["log_deviation"])
+            mean = actor_output.reshape(space.shape)
+            if self._deviation is None:
+                return Gaussian(mean, params["actor"]["log_deviation"])
+            return Gaussian(mean, jnp.full(space.shape, jnp.log(self._deviation), jnp.float32))
         if isinstance(space, Discrete):
             return Categorical(forbid(actor_output.ravel(), mask))
         edges = np.cumsum(self._choices)[:-1]
@@ -79,7 +100,13 @@ class ActorCritic(Networks):
                 f"networks['actor'] returns {describe(output)}, which cannot be masked; "
                 f"return {self.output_size} logits."
             )
-        if isinstance(self.spec.action_space, Box) and checks.is_array(output):
+        if self._deviation is not None:
+            if not checks.is_array(output):
+                raise ValueError(
+                    f"networks['actor'] returns {describe(output)}, which has its own deviation; "
+                    "return means, or leave out fixed_deviation."
+                )
+        elif isinstance(self.spec.action_space, Box) and checks.is_array(output):
             params["log_deviation"] = jnp.zeros(self.spec.action_space.shape, jnp.float32)
         return params
 

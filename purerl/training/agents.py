@@ -41,7 +41,8 @@ def scheduled_agent(cfg: Config, spec: EnvSpec) -> Agent:
     def init(key: jax.Array) -> TrainState:
         state = at(0).init(key)
         # They would tie the state to one environment, and to any tracers in its options.
-        plain = dataclasses.replace(state.spec, demonstrations=None, expert_metrics={})
+        field = spec.demonstrations if isinstance(spec.demonstrations, str) else None
+        plain = dataclasses.replace(state.spec, demonstrations=field, expert_metrics={})
         return state.replace(spec=plain, iteration=jnp.zeros((), jnp.int32))
 
     def act(

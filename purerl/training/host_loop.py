@@ -1,6 +1,7 @@
 """The training loop around a simulator outside JAX: Python collects, and `learn` is compiled."""
 
 import functools
+import math
 from functools import partial
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from purerl.core.agent import Metrics, TrainState
 from purerl.core.config import Config
-from purerl.core.rollout import NO_REPLAY, Row
+from purerl.core.rollout import DEMONSTRATIONS, NO_REPLAY, Row
 from purerl.envs.checked_host import CheckedHost, Sight
 from purerl.envs.registry import env_of
 from purerl.ops.keys import iteration_keys
@@ -74,6 +75,10 @@ class HostRun:
         if is_restarted:  # It does not follow the row before it, as an n-step return assumes.
             rows[0][NO_REPLAY] = np.ones(host.num_envs, bool)
         stacked = rows[0] if len(rows) == 1 else host_steps.stack_rows(rows)
+        if self._cfg._reads_env_demonstrations():
+            key, shape = jax.random.fold_in(run.key, self.iteration), stacked["reward"].shape
+            shown = host.demonstrations(key, math.prod(shape))
+            stacked[DEMONSTRATIONS] = jax.tree.map(lambda x: x.reshape(shape + x.shape[1:]), shown)
         self.paused = self._update(Paused(run.replace(memory=memory), tally), stacked)
         self.iteration += 1
 
@@ -122,6 +127,8 @@ def _shapes_of_steps(host: CheckedHost, cfg: Config, run: RunState) -> tuple[Sig
     _, fields = act.eval_shape(run.state, run.key, run.memory, sight, np.int32(0))
     time = () if cfg.num_steps == 1 else (cfg.num_steps,)
     row = {"obs": sight.obs, **fields, **host.outcome}
+    if cfg._reads_env_demonstrations():
+        row[DEMONSTRATIONS] = host.demonstration_shapes(host.num_envs)
     return sight, jax.tree.map(lambda x: jax.ShapeDtypeStruct(time + x.shape, x.dtype), row)
 
 

@@ -10,8 +10,11 @@ import sys
 import types
 
 import gymnasium
+import jax
 import numpy as np
 import torch
+
+import purerl
 
 STEP_DT = 0.05
 
@@ -249,6 +252,21 @@ def install_mjlab(patch):
         list_tasks=lambda: ["Double"],
         load_env_cfg=lambda task: lab_config(1, auto_reset=True),
     )
+
+
+def check_amp_trains(env):
+    """Closes it. The policy's pairs are a step apart, and references are within [0, 1]."""
+    sizes = {"hidden_sizes": (4,), "discriminator_hidden_sizes": (4,), "buffer_size": 48}
+    cfg = purerl.AMPConfig(env=env, num_envs=2, num_steps=12, total_timesteps=48, **sizes)
+    with env:
+        state, metrics = purerl.make_train(cfg)(jax.random.key(0))
+    ring = jax.device_get(state.extras["replay"])
+    newer, older = ring["inputs"][ring["valid"]].T
+    assert len(newer) >= 24
+    np.testing.assert_array_equal(newer - older, 1)
+    middle = (np.array([newer.mean(), older.mean()]) + 0.5) / 2
+    np.testing.assert_allclose(state.normalizers["features"].mean, middle, atol=0.1)
+    assert np.isfinite(metrics["discriminator_loss"]).all()
 
 
 def _module(patch, name, **attributes):

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import purerl
+from tests.adapters import doubles
 
 OLD_PYTHON = Path(__file__).parents[2] / ".venv-simulators/isaacgym/bin/python"
 
@@ -67,3 +68,7 @@ def test_a_dead_worker_shows_its_last_output():
         env.reset(0)
         with pytest.raises(ChildProcessError, match=r"(?s)status 139.*Segmentation fault in PhysX"):
             env.step(jnp.full((1, 1), 13.0))
+
+
+def test_amp_trains_on_pairs_that_cross_no_reset():
+    doubles.check_amp_trains(purerl.make_env("isaacgym/AMP", num_envs=2, device="cpu"))

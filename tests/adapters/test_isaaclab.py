@@ -155,6 +155,15 @@ def test_an_amp_history_advances_once_a_step(monkeypatch):
     assert (first != other).all()
 
 
+@pytest.mark.filterwarnings("ignore:This task gives no final")
+def test_amp_trains_on_pairs_that_cross_no_reset(monkeypatch):
+    doubles.install_isaaclab(monkeypatch, 3)
+    changes = {"falls_at": [2, 9]}
+    doubles.check_amp_trains(
+        purerl.make_env("isaaclab/Double-AMP", num_envs=2, task_config=changes)
+    )
+
+
 def test_jax_is_told_not_to_preallocate_unless_the_user_has_chosen(monkeypatch):
     doubles.install_mjlab(monkeypatch)
     monkeypatch.setattr(os, "environ", {})

@@ -13,7 +13,7 @@ from purerl.agents.features import FeatureSource
 from purerl.agents.imitation import _unsafe_probability
 from purerl.networks.distributions import Categorical
 from purerl.ops.masks import forbid
-from tests.probes import always, start, tiny
+from tests.probes import always, slow, start, tiny
 
 KEY = jax.random.key(0)
 
@@ -41,7 +41,7 @@ class Drift(purerl.Env):
     observation_space, action_space = purerl.Box(-1, 1, (1,)), purerl.Box(-1, 1, (1,))
 
     def __init__(self, scale=1.0):
-        self.scale = np.float32([scale, 1])
+        self.scale = jnp.float32([scale, 1])
 
     def reset(self, key):
         return 0, jnp.zeros(1)
@@ -101,11 +101,14 @@ def test_with_a_bootstrap_at_arrival_the_expert_is_matched_and_not_outlived():
     assert length(arrival_is_terminal=True) > 6
 
 
-def test_a_features_units_change_neither_reward_nor_penalty():
-    small, large = (
-        jax.jit(purerl.make_train(gail(Drift(scale), gradient_penalty_coef=1.0)))(KEY).metrics
-        for scale in (1.0, 1000.0)
-    )
+@pytest.mark.parametrize("algorithm", [slow(purerl.GAILConfig), purerl.AMPConfig])
+def test_a_features_units_change_neither_reward_nor_penalty(algorithm):
+    @jax.jit
+    def train(scale):
+        cfg = tiny(Drift(scale), algorithm, gradient_penalty_coef=1.0, discriminator_batch_size=32)
+        return purerl.make_train(cfg)(KEY).metrics
+
+    small, large = train(1.0), train(1000.0)
     assert small["discriminator_gradient_penalty"].min() > 0
     for name in ("imitation_reward", "discriminator_gradient_penalty"):
         np.testing.assert_allclose(small[name], large[name], rtol=1e-3)

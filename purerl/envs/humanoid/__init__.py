@@ -1,0 +1,1 @@
+"""The humanoid of Adversarial Motion Priors, and the motion clips that it imitates."""

@@ -1,0 +1,2 @@
+preset: amp-humanoid-run
+env_options: {motions: dance}

@@ -1,0 +1,3 @@
+preset: amp-humanoid-run
+env: isaacgym/HumanoidAMP
+env_options: {}

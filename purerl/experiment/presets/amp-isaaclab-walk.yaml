@@ -1,0 +1,6 @@
+# On Isaac Lab 2.3, the task is Isaac-Humanoid-AMP-Walk-Direct-v0.
+preset: amp-humanoid-run
+env: isaaclab/IsaacContrib-Humanoid-AMP-Walk-Direct
+env_options: {}
+squash_mean: false
+clip_value: 0.2

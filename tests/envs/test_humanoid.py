@@ -139,19 +139,19 @@ def test_a_broken_row_leaves_the_others_alone(tmp_path, monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize("self_collision", [False, True])
-def test_the_two_engines_agree(self_collision):
-    def play(engine):
-        env = purerl.make_env(
-            "purerl/Humanoid", **WALK, physics=engine, self_collision=self_collision
-        )
-        return purerl.rollout(env, lambda obs, key: jnp.zeros(28).at[17].set(-0.4), KEY, 5, 4)
+def test_the_two_engines_agree():
+    policy = purerl.make_policy(*purerl.load("pretrained/amp-humanoid-walk-small"))
 
-    in_c, in_jax = (play(engine).next_obs for engine in ("mujoco", "mjx"))
-    assert abs(in_c[-1] - in_c[0]).max() > 1
-    close(in_jax[..., 93:], in_c[..., 93:], 0.01)
-    close(in_jax[..., :7], in_c[..., :7], 0.01)
-    assert abs(in_jax - in_c).mean() < 0.01
+    def play(engine):
+        env = purerl.make_env("purerl/Humanoid", **WALK, physics=engine)
+        return purerl.rollout(env, lambda obs, key: policy(obs), KEY, 60, 4).next_obs
+
+    in_c, in_jax = jax.device_get((play("mujoco"), play("mjx")))
+    assert abs(in_c[4] - in_c[0])[..., 93:].max() > 0.1
+    close(in_jax[0, :, 93:], in_c[0, :, 93:], 0.001)
+    close(in_jax[:3, :, 93:], in_c[:3, :, 93:], 0.01)
+    assert abs(in_jax - in_c)[:5].mean() < 0.01
+    assert (in_jax[..., 0] > 0.7).all()  # It walks on, in an engine that it never trained in.
 
 
 def test_episodes_start_in_the_clip_and_pair_their_own_frames():

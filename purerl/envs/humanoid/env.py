@@ -25,6 +25,7 @@ from purerl.envs.humanoid.skeleton import HIGH, LOW
 
 STEPS_A_SECOND = 30
 _MAX_POSTURES = 1024
+_CLEARANCE = 1e-4  # With none, rounding would decide whether a foot starts in contact.
 
 
 class HumanoidState(struct.PyTreeNode):
@@ -79,15 +80,15 @@ class Humanoid(Env):
         self.data_digest = digest_of(Path(clip.name) for clip in clips)
         with jax.ensure_compile_time_eval():
             self.motions = Motions(list(map(_on_the_floor, clips)), weights, 1 / STEPS_A_SECOND)
-        self.model = mujoco.MjModel.from_xml_string(mjcf(timestep, self_collision))
         physics = physics or ("mujoco" if jax.default_backend() == "cpu" else "mjx")
-        self._advance = ENGINES[physics](self.model, substeps)
+        text = mjcf(timestep, self_collision, for_mjx=physics == "mjx")
+        self._advance = ENGINES[physics](mujoco.MjModel.from_xml_string(text), substeps)
 
     def reset(self, key: jax.Array) -> tuple[HumanoidState, jax.Array]:
         clip, time = self.motions.draw(key)
         qpos, qvel = self.motions.at(clip, time)
         qpos = qpos.at[7:].set(jnp.clip(qpos[7:], LOW, HIGH))
-        qpos = qpos.at[2].add(jnp.maximum(-sole_height(qpos), 0))
+        qpos = qpos.at[2].add(jnp.maximum(_CLEARANCE - sole_height(qpos), 0))
         seen, means = frame(qpos, qvel), jnp.zeros(2, jnp.float32)
         return HumanoidState(qpos, qvel, seen, clip, time, jnp.int32(0), means), seen
 

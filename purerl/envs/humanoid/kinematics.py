@@ -4,7 +4,6 @@
 world, its angular velocity in its own frame, then the hinges' rates.
 """
 
-import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -19,8 +18,7 @@ from purerl.envs.humanoid.skeleton import (
     BODIES,
     BODY_NAMES,
     FEET,
-    FOOT_CENTRE,
-    FOOT_HALF_SIZE,
+    FOOT_CORNERS,
     HANDS,
     HINGE_NAMES,
     SINGLES,
@@ -30,9 +28,6 @@ from purerl.envs.humanoid.skeleton import (
 )
 
 FRAME_SIZE = 105
-FOOT_CORNERS = np.float32(
-    np.array(list(itertools.product((-1, 1), repeat=3))) * FOOT_HALF_SIZE + FOOT_CENTRE
-)
 
 _IN_HINGE_ORDER = np.concatenate([TRIPLES.ravel(), SINGLES]).argsort().astype(np.int32)
 _PARENTS = np.array([BODY_NAMES.index(body.parent or body.name) for body in BODIES])

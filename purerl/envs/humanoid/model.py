@@ -5,11 +5,24 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 
 import numpy as np
 
-from purerl.envs.humanoid import skeleton
-from purerl.envs.humanoid.skeleton import BODIES, Body, Joint, hinge_names
+from purerl.envs.humanoid.skeleton import (
+    BODIES,
+    FOOT_CENTRE,
+    FOOT_CORNERS,
+    FOOT_DENSITY,
+    FOOT_HALF_SIZE,
+    Body,
+    Joint,
+    hinge_names,
+)
+
+# Bits of contype and conaffinity.
+_WITH_FLOOR, _WITH_BODIES = 1, 2
+_CORNER_RADIUS = 1e-3
 
 
-def mjcf(timestep: float, self_collision: bool) -> str:
+def mjcf(timestep: float, self_collision: bool, *, for_mjx: bool = False) -> str:
+    """MJX would stand a tilted box on its lowest corner alone, so there each gets a tiny sphere."""
     root = Element("mujoco", model="humanoid")
     options = _add(root, "option", timestep=timestep, integrator="implicitfast")
     options.attrib |= {"iterations": "6", "ls_iterations": "8", "tolerance": "1e-4"}
@@ -17,7 +30,8 @@ def mjcf(timestep: float, self_collision: bool) -> str:
     _add(world, "geom", name="floor", type="plane", size=(0, 0, 1), friction=1, condim=3)
 
     # The floor's condim is what gives the feet their grip.
-    contact = {"condim": 1, "friction": (1, 0.05, 0.05), "conaffinity": int(self_collision)}
+    contact = {"condim": 1, "friction": (1, 0.05, 0.05), "contype": _WITH_FLOOR | _WITH_BODIES}
+    contact["conaffinity"] = _WITH_BODIES * self_collision
     contact |= {"solref": (0.015, 1), "solimp": (0.9, 0.99, 0.003)}
     elements: dict[str | None, Element] = {None: world}
     for body in BODIES:
@@ -26,8 +40,8 @@ def mjcf(timestep: float, self_collision: bool) -> str:
             _add(elements[body.name], "freejoint")
         if body.joint:
             _add_joint(elements[body.name], actuators, body.joint)
-        for shape in _shapes(body):
-            _add(elements[body.name], "geom", **shape, **contact)
+        for shape in _rods(body) or _foot(for_mjx):
+            _add(elements[body.name], "geom", **contact | shape)
     return tostring(root, "unicode")
 
 
@@ -43,13 +57,21 @@ def _add_joint(body: Element, actuators: Element, joint: Joint) -> None:
         _add(actuators, "position", name=name, joint=name, **servo)
 
 
-def _shapes(body: Body) -> list[dict[str, Any]]:
-    foot = {"type": "box", "pos": skeleton.FOOT_CENTRE, "size": skeleton.FOOT_HALF_SIZE}
+def _rods(body: Body) -> list[dict[str, Any]]:
     return [
         {"size": radius, "density": density}
         | ({"type": "capsule", "fromto": start + end} if end else {"type": "sphere", "pos": start})
         for radius, density, start, end in body.rods
-    ] or [foot | {"density": skeleton.FOOT_DENSITY}]
+    ]
+
+
+def _foot(with_corners: bool) -> list[dict[str, Any]]:
+    box = {"type": "box", "pos": FOOT_CENTRE, "size": FOOT_HALF_SIZE, "density": FOOT_DENSITY}
+    if not with_corners:
+        return [box]
+    sphere = {"size": _CORNER_RADIUS, "density": 0, "contype": _WITH_FLOOR, "conaffinity": 0}
+    centres = FOOT_CORNERS - _CORNER_RADIUS * np.sign(FOOT_CORNERS - FOOT_CENTRE)
+    return [box | {"contype": _WITH_BODIES}, *(sphere | {"pos": centre} for centre in centres)]
 
 
 def _add(parent: Element, tag: str, **attributes: Any) -> Element:

@@ -4,8 +4,7 @@ import numpy as np
 from scipy.spatial import ConvexHull
 
 from purerl.envs.canvas import ACCENT, GOOD, INK, PAPER, Canvas
-from purerl.envs.humanoid.kinematics import FOOT_CORNERS
-from purerl.envs.humanoid.skeleton import BODIES
+from purerl.envs.humanoid.skeleton import BODIES, FOOT_CORNERS
 
 Poses = tuple[np.ndarray, np.ndarray]
 

@@ -1,5 +1,6 @@
 """The humanoid's bodies and joints. x is forward, y left and z up, in metres."""
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -37,6 +38,8 @@ class Body(NamedTuple):
 
 
 FOOT_CENTRE, FOOT_HALF_SIZE, FOOT_DENSITY = (0.045, 0, -0.0225), (0.0885, 0.045, 0.0275), 1141
+_SIGNS = np.array(list(itertools.product((-1, 1), repeat=3)))
+FOOT_CORNERS = (FOOT_CENTRE + _SIGNS * FOOT_HALF_SIZE).astype(np.float32)
 
 
 def _limb(radius: float, density: float, top: float, bottom: float) -> tuple[Rod]:

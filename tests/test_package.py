@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.probes import slow
+
 ROOT = Path(__file__).parent.parent
 
 
@@ -24,6 +26,7 @@ def test_importing_starts_no_back_end_and_loads_no_suite():
     assert (done.stdout, done.stderr) == ("set()\n", "")
 
 
+@pytest.mark.slow
 def test_the_suites_load_in_silence():
     done = run_python("import purerl; [*map(purerl.make_env, ['brax/ant', 'gymnax/Acrobot-v1'])]")
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
@@ -40,7 +43,16 @@ def test_the_readme_example_runs_with_no_warnings():
 
 
 @pytest.mark.parametrize(
-    "page", ["environments", "extending", "imitation", "networks", "runs", "simulators", "training"]
+    "page",
+    [
+        "environments",
+        "extending",
+        "imitation",
+        "networks",
+        slow("runs"),
+        "simulators",
+        slow("training"),
+    ],
 )
 def test_the_manuals_code_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

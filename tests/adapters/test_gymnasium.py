@@ -98,6 +98,7 @@ def test_options_reach_gymnasium(mode):
     assert (rows.next_obs[-1, :, 1] > 0.5).all()  # Pushed to the right, and not yet reset.
 
 
+@pytest.mark.slow
 def test_ppo_learns_cartpole():
     cfg = purerl.PPOConfig(env="gymnasium/CartPole-v1", num_envs=8, total_timesteps=20_000)
     state = purerl.make_train(cfg)(jax.random.key(0)).state

@@ -191,6 +191,7 @@ def test_a_wrong_step_is_named(change, message):
         purerl.rollout(Wrong(), lambda obs, key: 0, KEY, 1)
 
 
+@pytest.mark.slow
 def test_the_command_line_trains_seeds_in_turn(tmp_path, capsys):
     out = str(tmp_path / "run")
     sizes = ["--num-envs", "2", "--num-steps", "16", "--hidden-sizes", "4", "--seeds", "2"]
@@ -207,6 +208,7 @@ def test_the_command_line_trains_seeds_in_turn(tmp_path, capsys):
     assert (first != second).any()
 
 
+@pytest.mark.slow
 def test_a_sweep_takes_its_points_in_turn(tmp_path):
     cfg, grid = config(env := Clock()), {"learning_rate": [0.0, 0.1]}
     for _ in range(2):

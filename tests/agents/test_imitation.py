@@ -177,6 +177,7 @@ def test_the_reference_has_the_published_sizes_and_a_set_discriminator():
     assert abs(same - other).max() > 1e-3
 
 
+@pytest.mark.slow
 def test_a_sweep_over_rates_compiles_once_and_its_runs_load(tmp_path, compilations, capsys):
     small = {"num_envs": 2, "num_steps": 4, "total_timesteps": 8, "num_epochs": 2}
     small |= {"critic_epochs": 2, "discriminator_steps": 2, "env_options.predictor": None}

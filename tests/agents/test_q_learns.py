@@ -7,7 +7,7 @@ import pytest
 
 import purerl
 from purerl import DDPGConfig, DQNConfig, PQNConfig, SACConfig, TD3Config
-from tests.probes import Aim, tiny
+from tests.probes import Aim, slow, tiny
 
 KEY = jax.random.key(0)
 
@@ -49,7 +49,7 @@ class ContinuousRooms(Rooms):
     ("algorithm", "fields"),
     [
         (DQNConfig, {"n_step": 1}),
-        (DQNConfig, {"n_step": 3, "prioritized": True, "double": False, "dueling": False}),
+        slow(DQNConfig, {"n_step": 3, "prioritized": True, "double": False, "dueling": False}),
         (PQNConfig, {"epsilon_end": 0.5}),
         (DDPGConfig, {"exploration_noise": 0.5}),
         (TD3Config, {"exploration_noise": 0.5, "n_step": 2}),
@@ -76,6 +76,7 @@ def test_the_known_values_and_the_best_action(algorithm, fields):
     assert metrics["q_value"][-1] == pytest.approx(float(metrics["q_target"][-1]), rel=0.01)
 
 
+@pytest.mark.slow
 def test_the_temperature_brings_the_entropy_to_its_target():
     rates = {"actor": 3e-3, "critic": 3e-3}
     cfg = tiny(Aim(), SACConfig, total_timesteps=20_000, gradient_steps=16, learning_rate=rates)

@@ -14,6 +14,7 @@ from purerl.envs.driving.geometry import rectangles_touch
 from purerl.envs.driving.scene import Scene, Vehicles
 from purerl.envs.driving.speeds import TargetSpeeds
 from purerl.envs.driving.track import Track, chase, move
+from tests.probes import slow
 
 KEY = jax.random.key(0)
 SPEEDS = (0, 1, 2, 4, 6, 8, 10)
@@ -137,6 +138,7 @@ def test_the_position_error_is_the_root_mean_square():
     close(rows["position_error"].sum(), math.sqrt((0.05**2 + 0.2**2) / 2))
 
 
+@pytest.mark.slow
 def test_an_ego_never_sees_another_recording():
     scene = Scene([[straight(0, 10, 12)], [straight(0, 1, 30), straight(4, 0, 30)]])
     env = Driving(scene, "compact", True, 400)
@@ -145,7 +147,7 @@ def test_an_ego_never_sees_another_recording():
 
 
 @pytest.mark.parametrize(
-    ("name", "lengths"), [("Roundabout", [73, 97, 121]), ("Crossroads", [80, 90, 94])]
+    ("name", "lengths"), [("Roundabout", [73, 97, 121]), slow("Crossroads", [80, 90, 94])]
 )
 def test_generated_traffic_and_its_scripted_baselines(name, lengths):
     assert [round(path[-1, 0]) for path in routes(name.lower())] == lengths * 4

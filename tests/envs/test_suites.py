@@ -17,7 +17,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:Brax System")
 # MNISTBandit downloads its data.
 TASKS = [f"gymnax/{name}" for name in gymnax.registered_envs if "MNIST" not in name]
 TASKS += [f"brax/{name}" for name in brax_envs._envs]
-QUICK = {"gymnax/FrozenLake-misc", "gymnax/Breakout-MinAtar", "brax/fast"}
+QUICK = {"gymnax/FrozenLake-misc", "brax/fast"}
 
 
 @pytest.mark.timeout(900)
@@ -91,6 +91,7 @@ def test_brax_keeps_a_users_wrapper_and_sums_over_repeated_actions():
     assert rollout.truncated.ravel().tolist() == [False, False, True]
 
 
+@pytest.mark.slow
 def test_dict_observations_train():
     cfg = tiny("brax/fast", env_options={"obs_mode": "dict_pixels_state"})
     state = purerl.make_train(cfg)(KEY).state

@@ -12,7 +12,6 @@ from benchmarks.driving import drive_every_vehicle
 from purerl.envs import registry
 from purerl.envs.driving import track_files
 from purerl.experiment import folders
-from tests.probes import slow
 
 TRAFFIC = Path(__file__).parents[3] / "shared/data/traffic"
 needs_samples = pytest.mark.skipif(not TRAFFIC.exists(), reason="The sample recordings are absent.")
@@ -115,6 +114,7 @@ def test_a_run_does_not_resume_on_other_tracks(tmp_path):
         folders.check_same_run(tmp_path, cfg, [0])
 
 
+@pytest.mark.slow
 def test_generated_traffic_can_be_written_and_driven_again(tmp_path):
     generated = purerl.make_env("purerl/Crossroads", scene_seed=[0, 1])
     generated.write_tracks(file := tmp_path / "vehicle_tracks_000.csv")
@@ -147,7 +147,8 @@ def test_two_cars_pass_each_other():
 
 
 @needs_samples
-@pytest.mark.parametrize("sample", ["interaction-format", slow("songdo")])
+@pytest.mark.parametrize("sample", ["interaction-format", "songdo"])
+@pytest.mark.slow
 def test_the_samples_simulate_and_render(sample, tmp_path):
     options = {"tracks": TRAFFIC / sample / "vehicle_tracks_000.csv"}
     cfg = purerl.GAILConfig(env="purerl/Roundabout", env_options=options, hidden_sizes=(4,))

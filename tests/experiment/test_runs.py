@@ -252,6 +252,7 @@ def test_the_interval_between_saves_keeps_its_rate(num_envs, every, count):
     assert np.ptp(np.diff(saves)) <= 1
 
 
+@pytest.mark.slow
 def test_step_counts_stay_exact_past_an_int32(tmp_path):
     cfg = CFG.replace(total_timesteps=2**31 + 64 * 3, num_logs=1)
     paced = pacing.PacedSeeds([cfg], SEEDS, None, False)

@@ -31,7 +31,7 @@ def every_algorithm(*quick):
     return pytest.mark.parametrize("cfg", cases)
 
 
-@every_algorithm("sac", "dqn")
+@every_algorithm("dqn")
 def test_lanes_of_seeds_and_rates_match_their_own_runs(cfg):
     def run(rate, key):
         return purerl.make_train(cfg.replace(learning_rate=rate))(key)
@@ -88,7 +88,8 @@ class Normal(nn.Module):
         return squashed if self.squashed else normal
 
 
-@pytest.mark.parametrize("actor", [Normal(True), slow(Normal(False)), slow(nn.Dense(2))])
+@pytest.mark.parametrize("actor", [Normal(True), Normal(False), nn.Dense(2)])
+@pytest.mark.slow
 def test_users_networks_learn_from_any_observation(actor):
     cfg = tiny(
         Camera(),
@@ -112,7 +113,8 @@ def test_users_networks_learn_from_any_observation(actor):
     assert state.extras["replay"]["duration"][0] == 2
 
 
-@pytest.mark.parametrize("algorithm", [slow(TD3Config), SACConfig])
+@pytest.mark.parametrize("algorithm", [TD3Config, SACConfig])
+@pytest.mark.slow
 def test_no_two_steps_environments_or_batch_rows_share_their_noise(algorithm, monkeypatch):
     draws, normal = [], jax.random.normal
 
@@ -127,6 +129,7 @@ def test_no_two_steps_environments_or_batch_rows_share_their_noise(algorithm, mo
     assert len(set(draws)) == len(draws) >= 128 + 2 * 2 * cfg.batch_size
 
 
+@pytest.mark.slow
 def test_an_actor_without_a_tanh_is_held_to_the_bounds():
     actor = nn.Dense(2, bias_init=nn.initializers.constant(3.0))
     cfg = tiny(Aim(), DDPGConfig, total_timesteps=64 * 150, buffer_size=10_000, gradient_steps=8)
@@ -135,6 +138,7 @@ def test_an_actor_without_a_tanh_is_held_to_the_bounds():
     np.testing.assert_allclose(purerl.make_policy(cfg, state)([0.0]), [3, -15], rtol=0.15)
 
 
+@pytest.mark.slow
 def test_means_cover_only_the_steps_that_were_taken():
     def metrics(num_logs):
         cfg = CONFIGS["td3"].replace(gradient_steps=1, total_timesteps=64 * 5, num_logs=num_logs)
@@ -155,7 +159,7 @@ def test_a_warm_start_keeps_the_targets_and_empties_the_replay():
     assert not warm.extras["replay"]["valid"].any()
 
 
-@pytest.mark.parametrize("way", ["jit", "vmap", "advance"])
+@pytest.mark.parametrize("way", [slow("jit"), "vmap", "advance"])
 def test_the_replay_is_never_copied(way):
     train = purerl.make_train(CONFIGS["dqn"].replace(buffer_size=2**20, n_step=3))
     keys = jax.random.split(KEY)

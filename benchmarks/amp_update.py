@@ -4,7 +4,6 @@ import argparse
 import importlib.util
 import subprocess
 import sys
-import time
 
 import jax
 import numpy as np
@@ -13,6 +12,7 @@ import torch
 import purerl
 from benchmarks.peers import peer_python
 from benchmarks.table import print_table, with_quartiles
+from benchmarks.timing import alternate
 from purerl.agents.discriminator import ROLE, Discriminator
 from purerl.training.agents import scheduled_agent
 
@@ -172,13 +172,8 @@ def race(rounds):
     data = noise(shape[0] + 1, shape[1], OBS), noise(*shape, FEATURES), noise(512, FEATURES)
     ours, theirs = our_update(cfg, *data), skrl_agent(cfg, *data)
 
-    def seconds(run):
-        start = time.perf_counter()
-        run()
-        return time.perf_counter() - start
-
     runs = ours, lambda: theirs.update(timestep=0, timesteps=1)
-    times = np.array([list(map(seconds, runs)) for _ in range(1 + rounds)])[1:].T
+    times = alternate(rounds, *runs)
     shown = " / ".join(f"{np.median(x):.1f}" for x in times)
     yield {"measure": "seconds an update", "purerl / skrl": shown}
     yield {"measure": "times as fast", "purerl / skrl": with_quartiles(times[1] / times[0])}

@@ -1,7 +1,5 @@
 """The factory's share of PPO's time, and A2C against a plain PyTorch loop with no environment."""
 
-import time
-
 import jax
 import numpy as np
 import torch
@@ -9,6 +7,7 @@ from torch import nn
 
 import purerl
 from benchmarks.table import print_table, with_quartiles
+from benchmarks.timing import alternate
 from purerl.ops.keys import light_key
 from purerl.training.collection import collect
 
@@ -72,15 +71,6 @@ def compiled(function):
     return lambda: jax.block_until_ready(function(KEY))
 
 
-def alternate(*runs):
-    def seconds(run):
-        start = time.perf_counter()
-        run()
-        return time.perf_counter() - start
-
-    return np.array([list(map(seconds, runs)) for _ in range(1 + ROUNDS)])[1:].T
-
-
 def row(measure, ratios, *rates):
     shown = " / ".join(f"{np.median(rate) / 1000:.3g}" for rate in rates)
     return {"measure": measure, "ratio": with_quartiles(ratios), "k steps/s": shown}
@@ -88,8 +78,10 @@ def row(measure, ratios, *rates):
 
 def main():
     ppo, a2c, updates = shortened("ppo-factory", 25), shortened("a2c-factory", 8_000), 500
-    alone, whole = alternate(compiled(environment_alone(ppo)), compiled(purerl.make_train(ppo)))
-    ours, theirs = alternate(compiled(purerl.make_train(a2c)), torch_a2c(a2c, updates))
+    alone, whole = alternate(
+        ROUNDS, compiled(environment_alone(ppo)), compiled(purerl.make_train(ppo))
+    )
+    ours, theirs = alternate(ROUNDS, compiled(purerl.make_train(a2c)), torch_a2c(a2c, updates))
     ours, theirs = a2c.total_timesteps / ours, updates * a2c.num_steps / theirs
     rates = ppo.total_timesteps / alone, ppo.total_timesteps / whole
     share = row("time: the factory alone / ppo-factory", alone / whole, *rates)

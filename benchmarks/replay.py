@@ -1,15 +1,14 @@
 """What the replay's size costs, in time and in memory, under each way of running."""
 
 import multiprocessing
-import time
 from concurrent.futures import ProcessPoolExecutor
 
 import jax
-import numpy as np
 
 import purerl
 from benchmarks.scaling import peak_memory
 from benchmarks.table import print_table, with_quartiles
+from benchmarks.timing import alternate
 
 ROUNDS = 11
 SEEDS = 2
@@ -79,12 +78,7 @@ def time_ratio(way, prioritized):
     )
     runs = [WAYS[way](cfg.replace(buffer_size=size))[0] for size in (SMALL, LARGE)]
 
-    def seconds(run):
-        start = time.perf_counter()
-        jax.block_until_ready(run())
-        return time.perf_counter() - start
-
-    small, large = np.array([list(map(seconds, runs)) for _ in range(1 + ROUNDS)])[1:].T
+    small, large = alternate(ROUNDS, *runs)
     return with_quartiles(large / small)
 
 

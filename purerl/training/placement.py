@@ -4,7 +4,6 @@ Each run, or lane, has a config, and these differ only in leaves. `env` is None 
 `env_options` differ, and is then built inside the program.
 """
 
-import os
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
@@ -16,6 +15,7 @@ import numpy as np
 
 from purerl.core.agent import Metrics, TrainState
 from purerl.core.config import Config
+from purerl.core.machine import usable_cores
 from purerl.envs.checked import CheckedEnv
 from purerl.envs.checked_host import CheckedHost
 from purerl.envs.registry import checked_env
@@ -176,10 +176,6 @@ def place(env: Any, cfgs: list[Config]) -> OnThreads | Vmapped | OnHost:
 def lanes_to_fill() -> int | None:
     """How many runs keep this machine busy. None is as many as there are."""
     return usable_cores() if jax.default_backend() == "cpu" else None
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @partial(jax.jit, static_argnums=0)

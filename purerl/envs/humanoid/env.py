@@ -78,8 +78,7 @@ class Humanoid(Env):
 
         clips = [read_clip(source) for source in sources]
         self.data_digest = digest_of(Path(clip.name) for clip in clips)
-        with jax.ensure_compile_time_eval():
-            self.motions = Motions(list(map(_on_the_floor, clips)), weights, 1 / STEPS_A_SECOND)
+        self.motions = Motions(list(map(_on_the_floor, clips)), weights, 1 / STEPS_A_SECOND)
         physics = physics or ("mujoco" if jax.default_backend() == "cpu" else "mjx")
         text = mjcf(timestep, self_collision, for_mjx=physics == "mjx")
         self._advance = ENGINES[physics](mujoco.MjModel.from_xml_string(text), substeps)

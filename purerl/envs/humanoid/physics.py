@@ -6,7 +6,6 @@ gives NaN, which ends the episode.
 
 import contextlib
 import io
-import os
 import threading
 from collections.abc import Callable
 
@@ -16,14 +15,16 @@ import mujoco
 import mujoco.rollout
 import numpy as np
 
+from purerl.core.machine import usable_cores
+
 Physics = Callable[[jax.Array, jax.Array, jax.Array], tuple[jax.Array, jax.Array]]
 
 
 def in_mujoco(model: mujoco.MjModel, substeps: int) -> Physics:
     """The C engine on a thread a core, called back with all of a `vmap`'s rows at once."""
-    threads = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    threads = usable_cores()
     engine, turn = mujoco.rollout.Rollout(nthread=threads if threads != 1 else 0), threading.Lock()
-    scratch, size = [mujoco.MjData(model) for _ in range(threads or 1)], model.nq + model.nv
+    scratch, size = [mujoco.MjData(model) for _ in range(threads)], model.nq + model.nv
 
     def on_host(inputs: np.ndarray) -> np.ndarray:
         rows = np.asarray(inputs, float).reshape(-1, inputs.shape[-1])

@@ -4,13 +4,16 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: demo test test-slow test-isaaclab test-mjlab test-isaacgym lint notebooks benchmark
+.PHONY: demo test test-extras test-slow test-isaaclab test-mjlab test-isaacgym lint notebooks benchmark
 
 demo: $(READY)
 	$(BIN)/purerl train ppo-cartpole --seeds 4
 
 test: $(READY)
 	$(BIN)/python -m pytest -n 2 --dist worksteal
+
+test-extras: .venv-extras/.ready
+	.venv-extras/bin/python -m pytest -n 2 --dist worksteal tests/extras
 
 test-slow: $(READY)
 	$(BIN)/python -m pytest -n 2 -m slow
@@ -36,6 +39,12 @@ benchmark: $(READY)
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[test]"
+	touch $@
+
+.venv-extras/.ready: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(@D)
+	grep -v '^orbax' constraints.txt > $(@D)/constraints.txt
+	$(@D)/bin/python -m pip install --quiet --constraint $(@D)/constraints.txt --editable ".[test-extras]"
 	touch $@
 
 .venv-simulators/%/.ready: scripts/set_up_simulator

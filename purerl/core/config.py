@@ -111,6 +111,8 @@ class Config(FrozenTree):
         schedules: By field, a function of progress in [0, 1] that multiplies it.
         num_logs: Log points in the run, at most one an iteration.
         eval_episodes: Greedy episodes at each log point, reported as `eval_return`.
+        num_devices: The devices over which one run is sharded. All sizes stay those of the whole.
+        compute_dtype: What the built-in networks multiply in: "float32" or "bfloat16".
     """
 
     env: Annotated[Any, checks.anything]  # Checked when it is made. It may hold tracers.
@@ -144,6 +146,8 @@ class Config(FrozenTree):
     ] = dataclasses.field(default_factory=dict)
     num_logs: Count = 100
     eval_episodes: Annotated[int, checks.whole(0)] = 0
+    num_devices: Count = 1
+    compute_dtype: Annotated[str, checks.one_of("float32", "bfloat16")] = "float32"
 
     def __post_init__(self) -> None:
         super().__post_init__()

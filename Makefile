@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: demo test test-extras test-slow test-isaaclab test-mjlab test-isaacgym lint notebooks benchmark
+.PHONY: demo test test-devices test-extras test-slow test-isaaclab test-mjlab test-isaacgym lint notebooks benchmark
 
 demo: $(READY)
 	$(BIN)/purerl train ppo-cartpole --seeds 4
@@ -12,8 +12,11 @@ demo: $(READY)
 test: $(READY)
 	$(BIN)/python -m pytest -n 2 --dist worksteal
 
+test-devices: $(READY)
+	$(BIN)/python -m tests.loopback -n 2 --dist worksteal tests/devices
+
 test-extras: .venv-extras/.ready
-	.venv-extras/bin/python -m pytest -n 2 --dist worksteal tests/extras
+	.venv-extras/bin/python -m tests.loopback -n 2 --dist worksteal tests/extras
 
 test-slow: $(READY)
 	$(BIN)/python -m pytest -n 2 -m slow

@@ -33,10 +33,12 @@ from .experiment.config_files import load_config as load_config
 from .experiment.config_files import preset as preset
 from .experiment.loading import load as load
 from .experiment.plots import plot as plot
+from .experiment.ray_executor import RayExecutor as RayExecutor
 from .experiment.rendering import render as render
 from .experiment.runs import run as run
 from .experiment.sweeps import sweep as sweep
 from .networks.deep_sets import DeepSets as DeepSets
+from .ops.shards import mean_over_shards as mean_over_shards
 from .training.agents import make_agent as make_agent
 from .training.collection import rollout as rollout
 from .training.evaluation import Evaluation as Evaluation

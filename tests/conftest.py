@@ -1,5 +1,6 @@
 import gc
 import os
+import socket
 
 import jax
 import pytest
@@ -25,6 +26,12 @@ def _own_compilation_cache(tmp_path_factory):
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("MPLBACKEND", "agg")
         yield
+
+
+@pytest.fixture(scope="session")
+def only_loopback():
+    if [name for _, name in socket.if_nameindex()] != ["lo"]:
+        pytest.skip("this starts servers, so it runs only under `python -m tests.loopback`")
 
 
 @pytest.fixture

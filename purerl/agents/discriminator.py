@@ -17,7 +17,7 @@ from purerl.networks.mlp import MLP
 from purerl.networks.roles import check_size, hidden_layers
 from purerl.ops.chunks import mean_in_chunks
 from purerl.ops.descent import Descent
-from purerl.ops.finite import zero_nonfinite
+from purerl.ops.finite import row_weights, zero_nonfinite
 from purerl.ops.lanes import lane_by_lane_on_cpu
 from purerl.ops.moments import Moments
 from purerl.ops.replay import Replay
@@ -80,7 +80,7 @@ class Discriminator:
         cfg, size = self.cfg, self.cfg.discriminator_batch_size
         draw_key, expert_key, noise_key = jax.random.split(key, 3)
         state, valid = self._remember(state, seen, valid.ravel()), valid.ravel()
-        weight = valid * len(valid) / jnp.maximum(valid.sum(dtype=jnp.float32), 1)
+        weight = row_weights(valid)
         if size is not None:
             count = cfg.discriminator_steps * size
             chosen = jax.random.choice(draw_key, len(seen), (count,), p=weight)

@@ -10,6 +10,7 @@ from purerl.core.agent import Metrics, TrainState
 from purerl.core.config import Config, Count
 from purerl.ops.chunks import mean_in_chunks
 from purerl.ops.descent import Descent, Loss
+from purerl.ops.finite import row_weights
 from purerl.ops.shuffle import permutations, row_taker
 
 
@@ -47,13 +48,14 @@ def fit_minibatches(
     With `as_sequences`, a sample is all the rows of one environment, and so are its terms. With
     a `role`, only that one moves. `epochs` replaces the config's.
     """
-    weight = valid * valid.size / jnp.maximum(valid.sum(dtype=jnp.float32), 1)
+    weight = row_weights(valid)
     if as_sequences:
         rows = valid.shape[1]
         if rows % cfg.num_minibatches:
             raise ValueError(
                 f"num_minibatches is {cfg.num_minibatches}, and a recurrent network learns from "
-                f"whole environments; use a divisor of num_envs, which is {rows}."
+                f"whole environments; use a divisor of num_envs, which is {rows}"
+                f"{' in each shard' if cfg.num_devices > 1 else ''}."
             )
         table = jax.tree.map(lambda x: x.swapaxes(0, 1), (samples, weight))
     else:

@@ -12,6 +12,7 @@ import numpy as np
 from purerl.cli.default_folders import last_folder, new_folder
 from purerl.cli.field_flags import add_field_flags, given_fields
 from purerl.cli.main import Parser
+from purerl.cli.process_flags import add_process_flags, join_processes
 from purerl.core import checks
 from purerl.core.agent import TrainState
 from purerl.core.config import Config
@@ -22,6 +23,7 @@ from purerl.experiment.config_files import config_from, naming, preset_names, se
 from purerl.experiment.loading import SavedPolicies
 from purerl.experiment.runs import run
 from purerl.experiment.yaml_text import read_yaml
+from purerl.training import processes
 from purerl.training.seeds import seed_list
 from purerl.training.stacking import stack
 
@@ -36,11 +38,16 @@ def main(parser: Parser, arguments: list[str]) -> None:
     add("--checkpoint-every", type=float, metavar="STEPS", help="[a tenth of the run]")
     add("--resume", action="store_true", help="continue the run in the folder, if there is one")
     add("--checkpoint", metavar="DIR", help="a run or a checkpoint to warm-start from")
+    add_process_flags(parser)
     parsed = parser.parse(add_field_flags(parser, arguments))
 
     source = as_path("The config", parsed.source)
     is_run = parsed.resume and (source / folders.RUN).exists()
-    cfg, name = (_from_file if is_run else _config)(source, given_fields(parsed))
+    if parsed.coordinator is not None and parsed.out is None and not is_run:
+        raise ValueError("--coordinator needs one folder for all processes; add --out DIR.")
+    join_processes(parsed)
+    read = _from_file if is_run else _config
+    cfg, name = processes.together(lambda: read(source, given_fields(parsed)))
     if parsed.out is not None:
         _train(cfg, as_path("--out", parsed.out), parsed)
     elif parsed.resume:
@@ -51,17 +58,22 @@ def main(parser: Parser, arguments: list[str]) -> None:
 
 
 def _train(cfg: Config, folder: Path, parsed: argparse.Namespace) -> None:
-    seeds = _seeds(cfg, parsed, folder)
-    state = None if parsed.checkpoint is None else _warm_start(cfg, parsed.checkpoint, seeds)
+    seeds, state = processes.from_leader(lambda: _seeds(cfg, parsed, folder)), None
+    if parsed.checkpoint is not None:
+        state = processes.from_leader(lambda: _warm_start(cfg, parsed.checkpoint, seeds))
     every = parsed.checkpoint_every
     try:
         result = run(cfg, folder, seeds, state=state, checkpoint_every=every, resume=parsed.resume)
     except (KeyboardInterrupt, SystemExit):
-        if (folder / folders.RUN).exists():
+        if processes.are_several():
+            print("Stopped. To go on, add --resume to the same commands.", file=sys.stderr)
+        elif (folder / folders.RUN).exists():
             flags = "--resume" + (f" --checkpoint-every {every:.0f}" if every else "")
             command = f"purerl train {shlex.quote(str(folder))} {flags}"
             print(f"Stopped. To go on: {command}", file=sys.stderr)
         raise
+    if not processes.is_leader():
+        return
 
     metric = "eval_return" if cfg.eval_episodes else "episode_return"
     for seed, curve in zip(seeds, np.asarray(result.metrics[metric]), strict=True):

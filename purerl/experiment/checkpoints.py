@@ -17,6 +17,7 @@ from purerl.experiment.plain_values import config_as_plain
 from purerl.experiment.snapshots import Best, Snapshot, policy_of
 from purerl.training.loop import Paused
 from purerl.training.pacing import History
+from purerl.training.stacking import with_seed_axis
 
 T = TypeVar("T")
 
@@ -113,10 +114,6 @@ def first_sound(paths: list[Path], read: Callable[[Path], T]) -> tuple[Path, T]:
         f"{' and '.join(faults)}, and there is no earlier checkpoint; "
         "restore it from a copy, or delete that run's folder to start again."
     )
-
-
-def with_seed_axis(shapes: T, seeds: int) -> T:
-    return jax.tree.map(lambda x: jax.ShapeDtypeStruct((seeds, *x.shape), x.dtype), shapes)
 
 
 def _without_policy(snapshot: Snapshot) -> Snapshot:

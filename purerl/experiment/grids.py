@@ -18,8 +18,8 @@ from purerl.envs.registry import checked_env
 from purerl.experiment.config_files import field_name, naming
 from purerl.experiment.fields import changed
 from purerl.experiment.plain_values import as_plain, describe
-from purerl.training.placement import start_run
-from purerl.training.train import make_train
+from purerl.training.pausing import start_run
+from purerl.training.train import train_for_any_machine
 
 MAX_POINTS = 10_000
 
@@ -70,7 +70,7 @@ def sharing_a_program(points: list[Point]) -> list[list[Point]]:
     groups = []
     for group in _grouped(points, structure):
         with naming(f"At {group[0].label}"):
-            make_train(group[0].cfg)
+            train_for_any_machine(group[0].cfg)
         by_env = _grouped(group, lambda cfg: Static(cfg.env_options))
         groups += [group] if len(by_env) == 1 or _traces_its_options(by_env) else by_env
     return groups

@@ -10,14 +10,14 @@ from purerl.core import checks
 from purerl.core.agent import TrainState
 from purerl.core.config import Config
 from purerl.core.paths import PathLike, as_path, existing
-from purerl.experiment.checkpoints import BEST, LATEST, first_sound, newest_first, with_seed_axis
+from purerl.experiment.checkpoints import BEST, LATEST, first_sound, newest_first
 from purerl.experiment.config_files import config_from, naming
 from purerl.experiment.folders import RUN, SWEEP, seed_folders
 from purerl.experiment.items import HEADER, Item, read_item
 from purerl.experiment.plain_specs import spec_from
 from purerl.experiment.plain_values import python_fields
 from purerl.training.agents import check_config, fresh_state
-from purerl.training.stacking import take_lanes
+from purerl.training.stacking import take_lanes, with_seed_axis
 
 PRETRAINED = Path(__file__).parent / "pretrained"
 

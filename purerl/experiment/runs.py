@@ -3,7 +3,6 @@
 import collections
 import itertools
 import math
-from concurrent.futures import Future, ThreadPoolExecutor
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
@@ -17,13 +16,15 @@ from purerl.core.config import Config
 from purerl.core.paths import PathLike, as_path
 from purerl.envs.hosts import close_host, is_host
 from purerl.experiment import folders
-from purerl.experiment.checkpoints import LATEST, Checkpoints, newest_first
+from purerl.experiment.checkpoints import LATEST, newest_first
 from purerl.experiment.compilation_cache import compilation_cache
-from purerl.experiment.metrics_csv import append_metrics, write_metrics
+from purerl.experiment.plain_values import config_as_plain, describe
+from purerl.experiment.recorder import Recorder, earlier_warm_start, needs_warm_start
 from purerl.experiment.signals import DeferredSignals
 from purerl.experiment.snapshots import Best, Snapshot
-from purerl.experiment.tensorboard_events import EventFiles
+from purerl.training import processes
 from purerl.training.agents import check_config
+from purerl.training.devices import check_devices
 from purerl.training.loop import TrainResult
 from purerl.training.memory import check_replay_fits
 from purerl.training.pacing import Callback, PacedSeeds
@@ -58,39 +59,39 @@ def run(
     SIGINT and SIGTERM save the run, and then raise `KeyboardInterrupt` or `SystemExit`. So does
     an error in a simulator outside JAX, which is closed afterwards in either case. Such a simulator
     trains the seeds in turn, each in a run folder of its own within `directory`.
+
+    Under `jax.distributed`, call it alike in every process. The first alone uses the folder.
     """
     folder, seeds = as_path("directory", directory), distinct_seeds(cfg, seeds)
     every = checks.optional(checks.count)("checkpoint_every", checkpoint_every)
     resume = checks.flag("resume", resume)
     check_config(cfg)
     if is_host(cfg.env) and (folder / folders.RUN).exists():
-        _earlier_warm_start(folder, cfg, seeds, resume)  # A launch can take minutes.
+        earlier_warm_start(folder, cfg, seeds, resume)  # A launch can take minutes.
     if takes_turns(cfg, seeds):
         options = {"callback": callback, "checkpoint_every": every, "progress": progress}
         return _run_in_turn(cfg, folder, seeds, state, resume, options)
 
+    _check_same_everywhere(cfg, seeds, every, state is None, callback is None)
     with compilation_cache(), PacedSeeds([cfg], seeds, callback, progress) as paced:
+        if not (folder / folders.RUN).exists() or processes.are_several():
+            check_devices(cfg)  # A finished run opens anywhere.
         shapes = paced.shapes()
         check_replay_fits(shapes[0].run.state, len(seeds), copied=True)
         warm = _warm_states(state, shapes[0].run.state, len(seeds))
-        with folders.claimed(folder, folders.RUN):
-            was_warm = _earlier_warm_start(folder, cfg, seeds, resume)
-            checkpoints = Checkpoints(folder, cfg, seeds)
-            saved = checkpoints.restore(*shapes)
-            if saved is None and was_warm and not warm:
-                raise _needs_warm_start(folder)
-            folders.write_manifest(folder, cfg, seeds, was_warm if saved else bool(warm))
-            if saved is None:
-                paced.start(warm)
-                best = Best.start(paced)
-            else:
+        with Recorder(folder, cfg, seeds) as recorder:
+            if saved := recorder.open(shapes, resume=resume, is_warm=bool(warm)):
+                if saved.paused.run.state.iteration[0] >= cfg.num_iterations:
+                    recorder.rewrite_metrics(saved.history)
+                    return saved.result()
                 paced.restore(saved.paused, saved.history)
                 best, saved = saved.best, None  # Frees its copy of the replay.
-            write_metrics(folder, seeds, paced.history())
-            if paced.finished:
-                return Snapshot(paced.placed.finish(), best, paced.history()).result()
+            else:
+                paced.start(warm)
+                best = Best.start(paced)
+            recorder.rewrite_metrics(paced.history())
             try:
-                return _train(cfg, folder, seeds, every, paced, best, checkpoints).result()
+                return _train(cfg, every, paced, best, recorder).result()
             except BaseException as error:
                 if paced.failure or not isinstance(error, Exception):
                     close_host(cfg.env)
@@ -121,10 +122,10 @@ def _run_in_turn(
     check_replay_fits(fresh, len(seeds), copied=True)
     warm = _warm_states(state, fresh, len(seeds))
     with folders.claimed(folder, folders.RUN):
-        was_warm = _earlier_warm_start(folder, cfg, seeds, resume)
+        was_warm = earlier_warm_start(folder, cfg, seeds, resume)
         own_folders = [folders.of_seed(folder, seed) for seed in seeds]
         if was_warm and not warm and not newest_first(own_folders[-1] / LATEST):
-            raise _needs_warm_start(own_folders[-1])
+            raise needs_warm_start(own_folders[-1])
         folders.write_manifest(folder, cfg, seeds, was_warm or bool(warm))
         results = [
             run(cfg, own, [seed], state=start, resume=True, **options)
@@ -134,46 +135,50 @@ def _run_in_turn(
 
 
 def _train(
-    cfg: Config,
-    folder: Path,
-    seeds: list[int],
-    every: int | None,
-    paced: PacedSeeds,
-    best: Best,
-    checkpoints: Checkpoints,
+    cfg: Config, every: int | None, paced: PacedSeeds, best: Best, recorder: Recorder
 ) -> Snapshot:
-    events = EventFiles(folder, seeds, paced.steps)
+    recorder.begin_events(paced.steps)
     paced.compile()
-    saving: Future[None] | None = None
-    columns = paced.history().metrics.keys()
-    with DeferredSignals() as signals, ThreadPoolExecutor(1) as background:
+    with DeferredSignals() as signals:
         while True:
             due = next_save(cfg, every, paced.iteration)
             if logs := paced.advance(due, pause_at_log=True):
-                if logs.metrics.keys() == columns:
-                    append_metrics(folder, seeds, logs)
-                else:  # A simulator has logged something new.
-                    write_metrics(folder, seeds, paced.history())
-                    columns = logs.metrics.keys()
-                events.append(logs)
+                recorder.log(logs, paced.history)
                 best = best.updated(paced)
             failure = _call_back(paced) if logs else None
             failure = failure or paced.failure
-            is_last = paced.finished or failure or signals.received
-            if saving and (is_last or paced.iteration == due or saving.done()):
-                saving.result()  # One at a time, and a failure ends the run.
+            is_last = bool(signals.in_any_process() or paced.finished or failure)
+            recorder.check_saving(wait=is_last or paced.iteration == due)
             if is_last:
                 break
             if paced.iteration == due:
-                snapshot = Snapshot(paced.placed.copy(lambda paused: paused), best, paced.history())
-                saving = background.submit(checkpoints.save, snapshot)
-                del snapshot
+                recorder.save(Snapshot(paced.placed.copy(lambda x: x), best, paced.history()))
 
         last = Snapshot(paced.placed.finish(), best, paced.history())
-        checkpoints.save(last)
+        recorder.save(last)
+        recorder.check_saving(wait=True)
         if failure:
             raise failure
     return last
+
+
+def _check_same_everywhere(cfg: Config, *arguments: Any) -> None:
+    """Processes that differ would wait for each other for ever, or mix two runs."""
+    if not processes.are_several():
+        return
+    names = "seeds", "checkpoint_every", "state is None", "callback is None"
+    settings = config_as_plain(cfg) | dict(zip(names, arguments, strict=True))
+    own = {name: describe(value) for name, value in settings.items()}
+    first = processes.from_leader(lambda: own)
+
+    def compare() -> None:
+        for name in (name for name in own if own[name] != first.get(name)):
+            raise ValueError(
+                f"{name} is {own[name]} in process {jax.process_index()}, and {first.get(name)} "
+                "in process 0; start the same run in each."
+            )
+
+    processes.together(compare)
 
 
 def _call_back(paced: PacedSeeds) -> BaseException | None:
@@ -183,25 +188,6 @@ def _call_back(paced: PacedSeeds) -> BaseException | None:
     except (Exception, SystemExit) as error:
         return error
     return None
-
-
-def _earlier_warm_start(folder: Path, cfg: Config, seeds: list[int], resume: bool) -> bool:
-    """Checks that any run in the folder may go on, and says whether it began from a state."""
-    if not (folder / folders.RUN).exists():
-        return False
-    if not resume:
-        raise FileExistsError(
-            f"{folder} already holds a run; continue it with resume=True or --resume, "
-            "or choose another folder."
-        )
-    return folders.check_same_run(folder, cfg, seeds)["warm_start"]
-
-
-def _needs_warm_start(folder: Path) -> ValueError:
-    return ValueError(
-        f"{folder} began from a warm start and has no checkpoint yet; "
-        "give the same state, or --checkpoint, again."
-    )
 
 
 def _warm_states(state: Any, fresh: TrainState, seeds: int) -> list[TrainState]:

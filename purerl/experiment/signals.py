@@ -4,6 +4,8 @@ import signal
 import threading
 from typing import Any, Self
 
+from purerl.training import processes
+
 
 class DeferredSignals:
     """Within a `with`, a first signal is only noted, and raised at the end. A second acts at once.
@@ -25,6 +27,12 @@ class DeferredSignals:
         if self.received is not None and error_type is None:
             is_interrupt = self.received == signal.SIGINT
             raise KeyboardInterrupt if is_interrupt else SystemExit(128 + self.received)
+
+    def in_any_process(self) -> bool:
+        """Whether there has been one. If so, it will be raised in all."""
+        if number := processes.highest(self.received or 0):
+            self.received = number
+        return bool(number)
 
     def _note(self, number: int, frame: Any) -> None:
         self.received = number

@@ -6,6 +6,7 @@ import jax
 import numpy as np
 
 from purerl.training.loop import Paused, TrainResult
+from purerl.training.memory import kept_where_it_fits
 from purerl.training.pacing import History, PacedSeeds
 from purerl.training.stacking import take_lanes
 
@@ -47,7 +48,9 @@ class Snapshot(NamedTuple):
     history: History
 
     def result(self) -> TrainResult:
-        return jax.device_put(TrainResult(self.paused.run.state, self.history.metrics))
+        result = TrainResult(self.paused.run.state, self.history.metrics)
+        is_placed = isinstance(result.state.iteration, jax.Array)
+        return jax.device_put(result) if is_placed else kept_where_it_fits(result)
 
     def lanes(self, lanes: slice) -> "Snapshot":
         paused, best, metrics = take_lanes((self.paused, self.best, self.history.metrics), lanes)

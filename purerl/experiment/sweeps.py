@@ -2,35 +2,37 @@
 
 import contextlib
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Mapping
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
 from purerl.core import checks
 from purerl.core.config import Config
 from purerl.core.paths import PathLike, as_path
-from purerl.core.static import Static
 from purerl.envs.hosts import is_host
 from purerl.experiment import disk, folders
 from purerl.experiment.checkpoints import Checkpoints
 from purerl.experiment.compilation_cache import compilation_cache
+from purerl.experiment.executors import check_executor, train_elsewhere
 from purerl.experiment.formats import FORMAT
 from purerl.experiment.grids import Point, grid_points, sharing_a_program
 from purerl.experiment.metrics_csv import unknown_metric, write_metrics
+from purerl.experiment.points import train_here
 from purerl.experiment.ranking import print_ranking, rank, write_ranking
 from purerl.experiment.runs import distinct_seeds, run
-from purerl.experiment.snapshots import Best, Snapshot
+from purerl.experiment.snapshots import Snapshot
 from purerl.experiment.tensorboard_events import EventFiles
 from purerl.ops.packing import size_in_bytes
+from purerl.training import processes
 from purerl.training.agents import check_config
+from purerl.training.devices import check_devices
 from purerl.training.loop import TrainResult
 from purerl.training.memory import check_replay_fits
 from purerl.training.pacing import PacedSeeds
-from purerl.training.placement import lanes_to_fill
-from purerl.training.progress import Progress
-from purerl.training.seeds import train_seeds
+from purerl.training.seeds import side_by_side, takes_turns, train_seeds
 
 
 def sweep(
@@ -39,6 +41,7 @@ def sweep(
     seeds: Any = 1,
     *,
     directory: PathLike | None = None,
+    executor: Any = None,
     metric: str = "episode_return",
     direction: str = "max",
     progress: bool = True,
@@ -50,6 +53,8 @@ def sweep(
             "env_options.gravity", is an entry within a field. Points that differ only in leaves
             share one compilation.
         directory: Gets a run folder for each point. Those that are there are not trained again.
+        executor: Trains each point as a task. It is anything with `submit(function, *args)`,
+            whose return value has `result()`, such as a `RayExecutor`.
         metric: Points rank by its mean over seeds at the last log point.
         direction: "max" or "min", whichever is better.
         progress: Show how far it has come.
@@ -58,22 +63,32 @@ def sweep(
     seeds, progress = distinct_seeds(cfg, seeds), checks.flag("progress", progress)
     if direction not in ("max", "min"):
         raise ValueError(f"direction is {direction!r}. {checks.suggest(direction, ['max', 'min'])}")
+    check_executor(executor)
+    if processes.are_several():
+        raise ValueError(
+            f"sweep is called in {jax.process_count()} processes of jax.distributed; "
+            "call it in one, with an executor."
+        )
     folder = None if directory is None else as_path("directory", directory)
     points = grid_points(cfg, grid)
     groups = sharing_a_program(points)
     _check_groups(groups, seeds, metric)
+    for group in groups if executor is None else ():
+        check_devices(group[0].cfg)
 
     lock = folders.claimed(folder, folders.SWEEP) if folder else contextlib.nullcontext()
     with compilation_cache(), lock:
         found = _resume_points(folder, points, seeds, progress) if folder else {}
-        for point in points:
+        for point in points if executor is None else ():
             if is_host(point.cfg.env) and point.label not in found:
                 found[point.label] = _train_alone(point, folder, seeds, progress)
         groups = [[point for point in group if point.label not in found] for group in groups]
-        for point, snapshot in _train(groups, seeds, progress):
-            if folder:
-                _save_point(folder / point.folder_name, point.cfg, seeds, snapshot)
-            found[point.label] = snapshot.result()
+        with contextlib.closing(_trained(groups, seeds, executor, progress)) as trained:
+            for point, snapshots in trained:
+                if folder:
+                    _save_point(folder / point.folder_name, point.cfg, seeds, snapshots)
+                turns = [snapshot.result() for snapshot in snapshots]
+                found[point.label] = side_by_side(turns) if len(turns) > 1 else turns[0]
         results = [found[point.label] for point in points]
         standings = rank(points, results, metric, direction)
         print_ranking(standings, metric)
@@ -118,48 +133,24 @@ def _train_alone(point: Point, folder: Path | None, seeds: list[int], shown: boo
     return run(point.cfg, folder / point.folder_name, seeds, progress=shown)
 
 
-def _train(
-    groups: list[list[Point]], seeds: list[int], shown: bool
-) -> Iterator[tuple[Point, Snapshot]]:
-    total, done = sum(_steps(point.cfg) for group in groups for point in group), 0
-    with contextlib.closing(Progress(total, shown)) as progress:
-        for group in filter(None, groups):
-            progress.compiling()
-            is_one_env = len({Static(point.cfg.env_options) for point in group}) == 1
-            for batch in _batches(group, len(seeds)):
-                cfgs = [point.cfg for point in batch]
-                with PacedSeeds(cfgs, seeds, None, False, trace_options=not is_one_env) as paced:
-                    paced.start()
-                    best = Best.start(paced)
-                    paced.compile()
-                    if batch[0] is group[0]:
-                        progress.begin(done)
-                    while not paced.finished:
-                        if paced.advance(cfgs[0].num_iterations, pause_at_log=True):
-                            best = best.updated(paced)
-                        returns = paced.latest().get("episode_return")
-                        progress.show(done + len(batch) * paced.steps, returns)
-                    done += len(batch) * paced.steps
-                    whole = Snapshot(paced.placed.finish(), best, paced.history())
-                for index, point in enumerate(batch):
-                    yield point, whole.lanes(slice(index * len(seeds), (index + 1) * len(seeds)))
+def _trained(
+    groups: list[list[Point]], seeds: list[int], executor: Any, shown: bool
+) -> Generator[tuple[Point, list[Snapshot]], None, None]:
+    if executor is not None:
+        yield from train_elsewhere(executor, groups, seeds, shown)
+        return
+    for point, snapshot in train_here(groups, seeds, shown):
+        yield point, [snapshot]
 
 
-def _batches(points: list[Point], seeds: int) -> list[list[Point]]:
-    """No more at once than fills the machine, so that an interruption loses little."""
-    lanes = lanes_to_fill()
-    size = len(points) if lanes is None else -(-lanes // seeds)
-    parts = np.array_split(np.arange(len(points)), max(len(points) // size, 1))
-    return [[points[index] for index in part] for part in parts]
-
-
-def _steps(cfg: Config) -> int:
-    return cfg.num_iterations * cfg.num_envs * cfg.num_steps
-
-
-def _save_point(folder: Path, cfg: Config, seeds: list[int], snapshot: Snapshot) -> None:
+def _save_point(folder: Path, cfg: Config, seeds: list[int], snapshots: list[Snapshot]) -> None:
     with folders.claimed(folder, folders.RUN):
         folders.write_manifest(folder, cfg, seeds, warm_start=False)
+        if takes_turns(cfg, seeds):
+            for seed, snapshot in zip(seeds, snapshots, strict=True):
+                _save_point(folders.of_seed(folder, seed), cfg, [seed], [snapshot])
+            return
+        (snapshot,) = snapshots
         write_metrics(folder, seeds, snapshot.history)
         EventFiles(folder, seeds, 0).append(snapshot.history)
         Checkpoints(folder, cfg, seeds).save(snapshot)

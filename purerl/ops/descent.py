@@ -1,4 +1,4 @@
-"""Gradient steps on parameters that are kept by role."""
+"""Gradient steps on parameters that are kept by role. The shards of a run take them together."""
 
 import dataclasses
 from collections.abc import Callable, Mapping
@@ -15,6 +15,7 @@ from purerl.ops.finite import finite_gradient
 from purerl.ops.norms import sum_of_squares
 from purerl.ops.optimizers import MAX_PACKED_BYTES, AdamSteps, OptaxSteps
 from purerl.ops.packing import size_in_bytes
+from purerl.ops.shards import mean_over_shards
 
 ByRole = dict[str, Any]
 Loss = Callable[[ByRole, Any], tuple[jax.Array, Metrics]]
@@ -55,6 +56,7 @@ class Descent:
         def step(carry: tuple[ByRole, ByRole], inputs: Any) -> tuple[tuple[ByRole, ByRole], Any]:
             (params, states), (index, batch) = map(dict, carry), inputs
             grads, terms = jax.grad(loss, has_aux=True)(params, batch)
+            grads = mean_over_shards(grads)
             squared_norms = []
             for role, optimizer in optimizers.items():
                 grad, squared_norm = self._clip(optimizer.gather(grads[role]))
@@ -75,7 +77,7 @@ class Descent:
         def average(term: jax.Array) -> jax.Array:
             return jnp.where(finite, term.reshape(num_steps, -1).mean(1) * weights, 0).sum()
 
-        metrics = {name: average(term) for name, term in terms.items()}
+        metrics = mean_over_shards({name: average(term) for name, term in terms.items()})
         return params, opt_state, metrics | {"skipped_update_count": (~finite).sum()}
 
     def step(
@@ -88,6 +90,7 @@ class Descent:
         """
         moving = {role: params[role] for role in roles}
         (value, aux), grads = jax.value_and_grad(lambda p: loss(params | p), has_aux=True)(moving)
+        value, grads = mean_over_shards((value, grads))
         if self.max_grad_norm is None:
             grads, finite = finite_gradient(value, grads)
             checked = {"finite": finite}

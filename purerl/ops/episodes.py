@@ -8,6 +8,7 @@ from purerl.core.agent import Metrics
 from purerl.core.rollout import RESET_ONLY, Rollout
 from purerl.ops.finite import zero_nonfinite
 from purerl.ops.returns import running_returns
+from purerl.ops.shards import sum_over_shards
 
 
 class Episodes(struct.PyTreeNode):
@@ -46,7 +47,7 @@ class Episodes(struct.PyTreeNode):
 
     def report(self) -> tuple["Episodes", Metrics]:
         """The means since the last report, or that report's again if no episode has ended."""
-        *totals, count = self.total
+        *totals, count = sum_over_shards(self.total)
         # One by one: XLA would multiply a vector by the reciprocal, and report 500 as 500.00003.
         means = jnp.stack([total / jnp.maximum(count, 1) for total in totals])
         means = jnp.where(count > 0, means, self.reported)

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from purerl.core.rollout import RESET_ONLY, Rollout
+from purerl.ops.shards import mean_over_shards
 
 # An optimiser squares a gradient, and float32 ends soon after 1e38.
 _LARGEST_GRADIENT = 1e19
@@ -26,6 +27,11 @@ def valid_transitions(rollout: Rollout) -> tuple[jax.Array, jax.Array]:
     if RESET_ONLY in rollout.extras:
         valid &= ~rollout[RESET_ONLY]
     return valid, nonfinite_count
+
+
+def row_weights(valid: jax.Array) -> jax.Array:
+    """With these, a plain mean over rows and shards is the mean over the valid rows."""
+    return valid * valid.size / jnp.maximum(mean_over_shards(valid.sum(dtype=jnp.float32)), 1)
 
 
 def zero_nonfinite(tree: Any) -> Any:

@@ -4,6 +4,8 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
+from purerl.ops.shards import sum_over_shards
+
 _EPSILON = 1e-8
 
 
@@ -22,19 +24,21 @@ class Moments(struct.PyTreeNode):
 
     @classmethod
     def of(cls, data: jax.Array, valid: jax.Array) -> "Moments":
-        """The moments of the valid rows. `valid` has the leading axes of `data`, all pooled."""
-        axes = tuple(range(valid.ndim))
-        count = valid.sum(dtype=jnp.float32)
+        """Of the valid rows in all shards. `valid` has the leading axes of `data`, all pooled."""
+        axes, data = tuple(range(valid.ndim)), data.astype(jnp.float32)
+        own_count = valid.sum(dtype=jnp.float32)
         valid = jnp.expand_dims(valid, range(valid.ndim, data.ndim))
 
-        def average(x: jax.Array) -> jax.Array:
-            return jnp.where(valid, x, 0.0).sum(axes) / jnp.maximum(count, 1.0)
+        def total(x: jax.Array) -> jax.Array:
+            return jnp.where(valid, x, 0.0).sum(axes)
 
+        count, rough_total = sum_over_shards((own_count, total(data)))
+        rough_mean = rough_total / jnp.maximum(count, 1.0)
         # The second pass takes back what float32 lost in the first, far from zero.
-        rough_mean = average(data.astype(jnp.float32))
-        offset = data.astype(jnp.float32) - rough_mean
-        correction = average(offset)
-        variance = jnp.maximum(average(jnp.square(offset)) - jnp.square(correction), 0.0)
+        offset = data - rough_mean
+        totals = sum_over_shards((total(offset), total(jnp.square(offset))))
+        correction, mean_square = (x / jnp.maximum(count, 1.0) for x in totals)
+        variance = jnp.maximum(mean_square - jnp.square(correction), 0.0)
         return cls(mean=rough_mean + correction, variance=variance, count=count)
 
     def update(self, data: jax.Array, valid: jax.Array) -> "Moments":

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from flax import struct
 
 from purerl.core.agent import Metrics
+from purerl.ops.shards import shard_count, sum_over_shards
 
 
 class Tally(struct.PyTreeNode):
@@ -21,10 +22,15 @@ class Tally(struct.PyTreeNode):
         return cls(sums, weights, iterations=jnp.ones((), jnp.int32))
 
     def report(self) -> Metrics:
-        """Counts as sums, and the rest as means. A mean of nothing is 0."""
+        """Counts as sums, and the rest as means, over all shards. A mean of nothing is 0."""
+        whole = sum_over_shards(self)
 
-        def mean(name: str) -> jax.Array:
-            weight = self.weights.get(name, self.iterations)
-            return self.sums[name] / jnp.where(weight > 0, weight, 1)
+        def reported(name: str, total: jax.Array) -> jax.Array:
+            if name.endswith("update_count"):  # Each shard has counted the same steps.
+                return total / shard_count()
+            if name.endswith("_count"):
+                return total
+            weight = whole.weights.get(name, whole.iterations)
+            return total / jnp.where(weight > 0, weight, 1)
 
-        return {name: x if name.endswith("_count") else mean(name) for name, x in self.sums.items()}
+        return {name: reported(name, total) for name, total in whole.sums.items()}

@@ -22,7 +22,7 @@ def make_agent(cfg: Config) -> Agent:
     check_config(cfg)
     spec = env_of(cfg).spec
     cfg._check_env(spec)
-    check_replay_fits(fresh_state.eval_shape(spec, cfg))
+    check_replay_fits(fresh_state.eval_shape(spec, cfg), devices=1)
     return scheduled_agent(cfg, spec)
 
 

@@ -1,4 +1,7 @@
-"""The one training loop: collect a rollout, update the agent, and report at each log point."""
+"""The one training loop: collect a rollout, update the agent, and report at each log point.
+
+In a sharded run, this is what each shard does; see `sharding.py`.
+"""
 
 from functools import partial
 from typing import Any, NamedTuple
@@ -17,10 +20,12 @@ from purerl.envs.checked import CheckedEnv
 from purerl.ops.episodes import Episodes
 from purerl.ops.keys import iteration_keys, light_key, standard_key
 from purerl.ops.lanes import same_in_every_lane
+from purerl.ops.shards import shard_key
 from purerl.ops.tally import Tally
 from purerl.training.agents import scheduled_agent
 from purerl.training.collection import collect
 from purerl.training.evaluation import play_episodes
+from purerl.training.shares import share_of
 
 
 class RunState(struct.PyTreeNode):
@@ -68,8 +73,9 @@ def whole_run(
 
 @partial(jax.jit, static_argnums=0)
 def init_run(env: CheckedEnv, cfg: Config, key: jax.Array, warm: TrainState | None) -> RunState:
+    cfg = share_of(cfg)
     run, env_key = fresh_run(env.spec, cfg, key, warm)
-    return run.replace(env_state=EnvBatch(env, cfg.num_envs).reset(env_key))
+    return run.replace(env_state=EnvBatch(env, cfg.num_envs).reset(shard_key(env_key)))
 
 
 def fresh_run(
@@ -128,8 +134,9 @@ def summarize(cfg: Config, run: RunState, tally: Tally) -> tuple[Episodes, Metri
 
 @partial(jax.jit, static_argnums=0)
 def _iterate(env: CheckedEnv, cfg: Config, run: RunState) -> tuple[RunState, Tally]:
+    cfg = share_of(cfg)
     agent, envs = scheduled_agent(cfg, env.spec), EnvBatch(env, cfg.num_envs)
-    collect_key, update_key, _ = iteration_keys(run.key, run.state.iteration)
+    collect_key, update_key, _ = map(shard_key, iteration_keys(run.key, run.state.iteration))
     (memory, env_state), rollout = collect(
         partial(agent.act, run.state), envs, run.memory, run.env_state, collect_key, cfg.num_steps
     )

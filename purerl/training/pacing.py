@@ -12,14 +12,18 @@ from purerl.core.agent import Metrics, TrainState
 from purerl.core.config import Config
 from purerl.envs.checked_host import CheckedHost
 from purerl.envs.registry import env_of
+from purerl.training import processes
 from purerl.training.agents import fresh_state
 from purerl.training.host_loop import report_shapes, start_on_host
 from purerl.training.loop import Paused, RunState, log_points, report
 from purerl.training.memory import check_replay_fits
-from purerl.training.placement import MAX_LOGS_A_CALL, CutShort, place, start_run
+from purerl.training.on_host import CutShort
+from purerl.training.pausing import MAX_LOGS_A_CALL, start_run
+from purerl.training.placement import place
 from purerl.training.progress import Progress
+from purerl.training.sharding import with_shard_axis
 from purerl.training.stacking import join_logs
-from purerl.training.train import make_train
+from purerl.training.train import train_for_any_machine
 
 Callback = Callable[[RunState, Metrics], bool | None]
 
@@ -62,7 +66,7 @@ class PacedSeeds:
         if callback is not None and not callable(callback):
             raise TypeError(f"callback is {callback!r}; pass a function of (run_state, metrics).")
         self._cfg = cfg = cfgs[0]
-        make_train(cfg)
+        train_for_any_machine(cfg)
         self._env = env_of(cfg)
         self._cfgs, self._seeds = [cfg for cfg in cfgs for _ in seeds], seeds * len(cfgs)
         fresh = fresh_state.eval_shape(self._env.spec, cfg)
@@ -71,9 +75,8 @@ class PacedSeeds:
         self._callback, self._log_points = callback, log_points(cfg)
         self._trace_options = trace_options
         self._steps = cfg.num_envs * cfg.num_steps
-        self._progress = Progress(
-            cfg.num_iterations * self._steps, checks.flag("progress", progress)
-        )
+        is_shown = checks.flag("progress", progress) and processes.is_leader()
+        self._progress = Progress(cfg.num_iterations * self._steps, is_shown)
         self._history: list[History] = []
         self._slice, self._compiled = 1, False
         self.iteration, self.stopped = 0, False
@@ -104,7 +107,8 @@ class PacedSeeds:
             paused = start_on_host.eval_shape(self._env, self._cfg, key, None)
             return paused, report_shapes(self._cfg, paused)
         paused = start_run.eval_shape(self._env, self._cfg, key, None)
-        return paused, report.eval_shape(self._env, self._cfg, *paused)[1]
+        metrics = report.eval_shape(self._env, self._cfg, *paused)[1]
+        return with_shard_axis(paused, self._cfg.num_devices), metrics
 
     def start(self, warm: Sequence[TrainState | None] = ()) -> None:
         self._progress.compiling()
@@ -136,9 +140,11 @@ class PacedSeeds:
             metrics = self.placed.advance(start, stop)
         except CutShort as cut:
             self.failure, stop, metrics = cut.args
-        fitting = (stop - start) * _SECONDS_A_SLICE / (time.perf_counter() - began)
+        seconds = max(_SECONDS_A_SLICE, 10 * self.placed.seconds_moving)
+        fitting = (stop - start) * seconds / (time.perf_counter() - began)
         # It grows by steps, since a warm-up is much quicker than what follows.
-        self._slice, self.iteration = int(np.clip(fitting, 1, 16 * self._slice)), stop
+        self._slice = processes.highest(int(np.clip(fitting, 1, min(16 * self._slice, 2**30))))
+        self.iteration = stop
 
         logs = History(ahead[ahead <= stop] * self._steps, metrics)
         if len(logs.steps):
@@ -150,7 +156,8 @@ class PacedSeeds:
         """Call it after a slice that paused at a log point."""
         if self._callback is not None and self.failure is None:
             run_state = self.placed.copy(lambda paused: paused.run)
-            self.stopped = bool(self._callback(run_state, self.latest()))
+            stops = processes.together(lambda: bool(self._callback(run_state, self.latest())))
+            self.stopped = bool(processes.highest(stops))
 
     def latest(self) -> Metrics:
         return {name: x[:, -1] for logs in self._history[-1:] for name, x in logs.metrics.items()}

@@ -1,11 +1,14 @@
 """Giving several runs a seed axis, on the host, where it compiles nothing."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
 
 from purerl.ops.keys import is_key
+
+T = TypeVar("T")
 
 # On a CPU, JAX adopts an array at such an address, and copies any other.
 _ALIGNMENT = 64
@@ -16,8 +19,7 @@ def stack(trees: list[Any], *, consume: bool = False) -> Any:
 
     def stack_leaves(*leaves: Any) -> jax.Array:
         if is_key(leaves[0]):
-            data: Any = np.stack([jax.random.key_data(key) for key in leaves])
-            return jax.random.wrap_key_data(data, impl=jax.random.key_impl(leaves[0]))
+            return map_arrays(lambda *data: np.stack(data), *leaves)
         if consume and len(leaves) == 1:
             return jax.device_put(np.asarray(leaves[0])[None])
         stacked = _aligned_like(leaves)
@@ -36,16 +38,25 @@ def unstack(tree: Any) -> list[Any]:
     return [jax.device_put(take_lanes(tree, index)) for index in range(count)]
 
 
-def take_lanes(tree: Any, lanes: int | slice) -> Any:
+def take_lanes(tree: Any, lanes: int | slice | np.ndarray) -> Any:
     """`x[lanes]` of every leaf, as NumPy arrays but for the keys."""
+    return map_arrays(lambda leaf: np.array(np.asarray(leaf)[lanes]), tree)
 
-    def take(leaf: Any) -> Any:
-        if is_key(leaf):
-            data = take(jax.random.key_data(leaf))
-            return jax.random.wrap_key_data(data, impl=jax.random.key_impl(leaf))
-        return np.array(np.asarray(leaf)[lanes])
 
-    return jax.tree.map(take, tree)
+def map_arrays(function: Callable[..., Any], *trees: Any) -> Any:
+    """`jax.tree.map`, in which random keys pass as their data."""
+
+    def apply(*leaves: Any) -> Any:
+        if not is_key(leaves[0]):
+            return function(*leaves)
+        data = (jax.random.key_data(x) if isinstance(x, jax.Array) else x for x in leaves)
+        return jax.random.wrap_key_data(function(*data), impl=jax.random.key_impl(leaves[0]))
+
+    return jax.tree.map(apply, *trees)
+
+
+def with_seed_axis(shapes: T, seeds: int) -> T:
+    return jax.tree.map(lambda x: jax.ShapeDtypeStruct((seeds, *x.shape), x.dtype), shapes)
 
 
 def join_logs(parts: list[Any]) -> Any:

@@ -16,6 +16,11 @@ def check_fit(state: Any, expected: TrainState) -> None:
         check_shapes(f"state.{field}", *trees, remedy)
 
 
+def as_warm_start(state: TrainState) -> TrainState:
+    """Without what a warm start drops, which may be large and laid out for other devices."""
+    return state.replace(opt_state={}, extras={})
+
+
 def check_shapes(name: str, tree: Any, expected: Any, remedy: str) -> None:
     have, need = _shapes(tree), _shapes(expected)
     for path in sorted(have.keys() | need.keys()):

@@ -10,9 +10,10 @@ from purerl.core.agent import Metrics, TrainState, check_single
 from purerl.core.config import Config
 from purerl.envs.checked import CheckedEnv
 from purerl.envs.checked_host import CheckedHost
-from purerl.envs.hosts import check_not_traced
+from purerl.envs.hosts import check_not_traced, is_host
 from purerl.envs.registry import env_of
 from purerl.training.agents import check_config
+from purerl.training.devices import check_devices
 from purerl.training.host_loop import HostRun, start_on_host
 from purerl.training.loop import (
     Paused,
@@ -24,8 +25,10 @@ from purerl.training.loop import (
     whole_run,
 )
 from purerl.training.memory import check_replay_fits, check_replay_fits_in_lanes
+from purerl.training.sharding import check_shards_agree, on_shards, with_shard_axis
+from purerl.training.shares import check_shares, share_of
 from purerl.training.stacking import stack_metrics
-from purerl.training.states import check_fit, check_shapes
+from purerl.training.states import as_warm_start, check_fit, check_shapes
 
 
 class Train:
@@ -41,17 +44,17 @@ class Train:
         cfg._check_env(env.spec)
         # Tracing is what checks that the agent fits the environment.
         self._fresh = self._shapes(jax.eval_shape(jax.random.key, 0))
-        check_replay_fits(self._fresh.state)
+        check_replay_fits(self._fresh.state, devices=cfg.num_devices)
         # jit remembers functions by identity, and each access would make a new bound method.
         vars(self).update(init=self.init, advance=self.advance)
 
     def __call__(self, key: jax.Array, state: TrainState | None = None) -> TrainResult:
         """`init`, then `advance` once for each log point."""
-        return whole_run(self._env, self._cfg, *self._checked(key, state))
+        return on_shards(whole_run, self._env, self._cfg, *self._checked(key, state))
 
     def init(self, key: jax.Array, state: TrainState | None = None) -> RunState:
         """A run at its start. From a `state` it keeps the parameters and the normalisers."""
-        return init_run(self._env, self._cfg, *self._checked(key, state))
+        return on_shards(init_run, self._env, self._cfg, *self._checked(key, state))
 
     def advance(self, run_state: RunState) -> tuple[RunState, Metrics]:
         """Train up to the next log point, with this config's hyper-parameters.
@@ -69,16 +72,21 @@ class Train:
         return self._advance(run_state)
 
     def _shapes(self, key: Any) -> RunState:
-        return init_run.eval_shape(self._env, self._cfg, key, None)
+        if self._cfg.num_devices > 1:
+            _check_sharded(self._env, self._cfg)
+        shard = init_run.eval_shape(self._env, self._cfg, key, None)
+        return with_shard_axis(shard, self._cfg.num_devices)
 
     def _advance(self, run_state: RunState) -> tuple[RunState, Metrics]:
-        return advance_run(self._env, self._cfg, run_state)
+        return on_shards(advance_run, self._env, self._cfg, run_state)
 
     def _checked(self, key: Any, state: TrainState | None) -> tuple[jax.Array, TrainState | None]:
         if state is not None:
             check_fit(state, self._fresh.state)
+            state = as_warm_start(state)
         key = checks.random_key("key", key)
-        check_replay_fits_in_lanes(self._fresh.state, jax.tree.leaves((key, self._cfg, state)))
+        inputs = jax.tree.leaves((key, self._cfg, state))
+        check_replay_fits_in_lanes(self._fresh.state, self._cfg.num_devices, inputs)
         return key, state
 
 
@@ -116,7 +124,19 @@ def make_train(cfg: Config) -> Train:
     time. Equal configs get the same function, so they compile once. With a simulator outside JAX,
     call it without `jit`.
     """
+    train = train_for_any_machine(cfg)
+    check_devices(cfg)
+    return train
+
+
+def train_for_any_machine(cfg: Config) -> Train:
+    """With every check but whether this machine has the devices."""
     check_config(cfg)
+    if cfg.num_devices > 1 and is_host(cfg.env):
+        raise ValueError(
+            f"num_devices is {cfg.num_devices}, and env is {cfg.env!r}, a simulator outside JAX, "
+            "which cannot be sharded; leave it out."
+        )
     env = env_of(cfg)
     if not checks.is_traced(cfg):
         return _remembered(cfg, env)
@@ -128,3 +148,15 @@ def make_train(cfg: Config) -> Train:
 @functools.lru_cache(maxsize=32)
 def _remembered(cfg: Config, env: CheckedEnv | CheckedHost) -> Train:
     return (HostTrain if isinstance(env, CheckedHost) else Train)(cfg, env)
+
+
+def _check_sharded(env: CheckedEnv, cfg: Config) -> None:
+    check_shares(cfg)
+    try:
+        share_of(cfg).replace()
+    except ValueError as error:
+        raise ValueError(
+            f"num_devices is {cfg.num_devices}, which leaves each shard "
+            f"num_envs={share_of(cfg).num_envs}. There, {error}"
+        ) from None
+    check_shards_agree(env, cfg)

@@ -1,0 +1,69 @@
+"""A Ray cluster as an executor for sweeps."""
+
+import socket
+from collections.abc import Callable
+from typing import Any
+
+_SECONDS_TO_CONNECT = 10
+
+
+class RayExecutor:
+    """Runs each call as a Ray task, which Ray starts again if its worker is lost.
+
+    Args:
+        address: Of a running cluster's head, as "HOST:PORT", or "auto" on one of its nodes. None
+            uses the connection that `ray.init` has made. No cluster is started.
+        options: Ray's, for each task, such as `num_cpus=4` or `num_gpus=1`. On a cluster with
+            GPUs, a task gets one by default.
+    """
+
+    def __init__(self, address: str | None = None, **options: Any) -> None:
+        try:
+            import ray
+        except ImportError:
+            raise ValueError('Ray is not installed; run pip install "purerl[ray]".') from None
+        if address is not None and not ray.is_initialized():
+            _check_address(address)
+            ray.init(address)
+        if not ray.is_initialized():
+            raise ValueError("address is None; give the head's HOST:PORT, or call ray.init first.")
+        self._ray = ray
+        gpus = {"num_gpus": 1} if ray.cluster_resources().get("GPU") else {}
+        # Ray would otherwise end a GPU worker after each task, with its compiled programs.
+        self._call = ray.remote(**{"max_calls": 0} | gpus | options)(_call)
+
+    def submit(self, function: Callable[..., Any], *args: Any) -> "_Task":
+        return _Task(self._ray, self._call.remote(function, *args))
+
+
+class _Task:
+    def __init__(self, ray: Any, reference: Any) -> None:
+        self._ray, self._reference = ray, reference
+
+    def done(self) -> bool:
+        return bool(self._ray.wait([self._reference], timeout=0, fetch_local=False)[0])
+
+    def result(self) -> Any:
+        return self._ray.get(self._reference)
+
+    def cancel(self) -> None:
+        self._ray.cancel(self._reference)
+
+
+def _call(function: Callable[..., Any], *args: Any) -> Any:
+    return function(*args)
+
+
+def _check_address(address: Any) -> None:
+    """Ray itself tries a wrong one for many minutes."""
+    if address == "auto":
+        return
+    host, _, port = str(address).removeprefix("ray://").rpartition(":")
+    if not (host and port.isdecimal() and int(port) < 2**16):
+        raise ValueError(f"address is {address!r}; give the head's HOST:PORT, or 'auto'.")
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), _SECONDS_TO_CONNECT).close()
+    except OSError as error:
+        raise ConnectionError(
+            f"No Ray cluster answers at {address}: {error}. Start one with `ray start --head`."
+        ) from None

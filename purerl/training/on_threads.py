@@ -1,0 +1,89 @@
+"""Several runs on one CPU device: a thread a core."""
+
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import jax
+import numpy as np
+
+from purerl.core.agent import Metrics, TrainState
+from purerl.core.config import Config
+from purerl.core.machine import usable_cores
+from purerl.envs.checked import CheckedEnv
+from purerl.ops.packing import size_in_bytes
+from purerl.training import memory
+from purerl.training.loop import Paused
+from purerl.training.pausing import advance_until, reached_logs, start_run
+from purerl.training.stacking import join_logs, stack, unstack
+
+# Seeds that share a core take this many turns, so that no core waits long for the last of them.
+_TURNS = 6
+
+# Each thread has a core of its own, so splitting a kernel over threads only adds waiting.
+ONE_CORE = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+
+
+class OnThreads:
+    """One compiled run, called from several threads. `vmap` would keep small work on one core."""
+
+    seconds_moving = 0.0
+
+    def __init__(self, env: CheckedEnv | None, cfgs: list[Config]) -> None:
+        self._env, self._cfgs = env, cfgs
+        self._pool = ThreadPoolExecutor(1)
+
+    def start(self, keys: list[jax.Array], warm: list[TrainState | None]) -> None:
+        lanes = zip(self._cfgs, keys, warm, strict=True)
+        self._runs = [start_run(self._env, *lane) for lane in lanes]
+
+    def restore(self, paused: Paused) -> None:
+        self._runs = unstack(paused)
+
+    def compile(self) -> None:
+        """Here, or each thread would set about it."""
+        program = _advance_on_one_core if len(self._runs) >= usable_cores() else _advance_one
+        lowered = program.lower(self._env, self._cfgs[0], self._runs[0], np.int32(0))
+        self._advance = lowered.compile()
+        self._pool = ThreadPoolExecutor(min(usable_cores(), self._fitting_at_once()))
+
+    def advance(self, start: int, stop: int) -> Metrics:
+        """From one iteration to another. The metrics are `[lane, log point]`."""
+        x64 = jax.enable_x64.value  # As a context, it holds in this thread alone.
+
+        def take_turn(index: int, stop: np.int32, earlier: list[Future[Metrics]]) -> Metrics:
+            for turn in earlier:
+                turn.result()
+            with jax.enable_x64(x64):
+                cfg, paused = self._cfgs[index], self._runs[index]
+                self._runs[index], logs, count = self._advance(cfg, paused, stop)
+            return reached_logs(count, logs)
+
+        count = _TURNS if len(self._runs) > usable_cores() else 1
+        turns: list[list[Future[Metrics]]] = [[] for _ in self._runs]
+        for end in np.unique(np.linspace(start, stop, count + 1).round().astype(np.int32))[1:]:
+            for index, own in enumerate(turns):
+                own.append(self._pool.submit(take_turn, index, end, own[-1:]))
+        by_seed = [join_logs([turn.result() for turn in own]) for own in turns]
+        return jax.tree.map(lambda *logs: np.stack(logs), *by_seed)
+
+    def copy(self, select: Callable[[Paused], Any]) -> Any:
+        """A part of the runs, with a lane axis. Advancing overwrites the runs themselves."""
+        return stack([select(paused) for paused in self._runs])
+
+    def finish(self) -> Paused:
+        """All of the runs, which will not advance again."""
+        return stack(self._runs, consume=True)
+
+    def close(self) -> None:
+        self._pool.shutdown(cancel_futures=True)
+
+    def _fitting_at_once(self) -> int:
+        free = memory.usable_device_memory() - size_in_bytes(self._runs)
+        return max(free // max(memory.working_bytes(self._advance), 1), 1)
+
+
+_advance_one = jax.jit(advance_until, static_argnums=0, donate_argnums=2)
+_advance_on_one_core = jax.jit(
+    advance_until, static_argnums=0, donate_argnums=2, compiler_options=ONE_CORE
+)

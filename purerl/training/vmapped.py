@@ -1,0 +1,135 @@
+"""Several runs as one vmapped program, which is what fills an accelerator.
+
+The lanes are spread over the rows of devices. Where they do not fit together they form groups,
+which take turns on the devices and wait in the host's memory. The last lane is repeated until all
+groups are of one size that the rows divide.
+"""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+
+from purerl.core.agent import Metrics, TrainState
+from purerl.core.config import Config
+from purerl.envs.checked import CheckedEnv
+from purerl.ops.packing import size_in_bytes
+from purerl.training import memory, processes
+from purerl.training.devices import LANES, mesh_for_lanes
+from purerl.training.loop import Paused
+from purerl.training.pausing import advance_until, reached_logs, start_run
+from purerl.training.sharding import lane_shardings, on_lanes_and_shards, with_shard_axis
+from purerl.training.stacking import map_arrays, stack, take_lanes, with_seed_axis
+
+
+class Vmapped:
+    """`seconds_moving` is what the last `advance` spent on taking turns."""
+
+    def __init__(self, env: CheckedEnv | None, cfgs: list[Config]) -> None:
+        self._env, self._cfgs = env, cfgs
+        self.seconds_moving = 0.0
+
+    def start(self, keys: list[jax.Array], warm: list[TrainState | None]) -> None:
+        self._runs = []
+        for lanes in self._compile_for_groups():
+            starts = self._sent(stack([(keys[lane], warm[lane]) for lane in lanes]))
+            runs = _start_all(self._env, self._mesh, *self._configs(lanes), *starts)
+            self._runs.append(self._waiting(runs))
+
+    def restore(self, paused: Paused) -> None:
+        self._runs = []
+        for lanes in self._compile_for_groups():
+            runs = take_lanes(paused, lanes)
+            self._runs.append(runs if len(self._groups) > 1 else self._sent(runs))
+
+    def compile(self) -> None:
+        pass  # The groups depend on the program's memory, so it is compiled before them.
+
+    def advance(self, start: int, stop: int) -> Metrics:
+        by_group, self.seconds_moving = [], 0.0
+        for index, lanes in enumerate(self._groups):
+            runs = self._sent(self._runs[index]) if len(self._groups) > 1 else self._runs[index]
+            runs, *logs = self._advance(*self._configs(lanes), runs, np.int32(stop))
+            by_group.append(jax.tree.map(processes.whole_array, logs))
+            began = time.perf_counter()
+            self._runs[index] = self._waiting(runs)
+            self.seconds_moving += 2 * (time.perf_counter() - began)
+            del runs  # Before the next group arrives.
+        logs, count = jax.tree.map(self._without_repeats, *by_group)
+        return reached_logs(count[0], logs)
+
+    def copy(self, select: Callable[[Paused], Any]) -> Any:
+        parts = [select(runs) for runs in self._runs]
+        return memory.kept_where_it_fits(map_arrays(self._without_repeats, *parts))
+
+    def finish(self) -> Paused:
+        if self._mesh.size == len(self._groups) == 1:
+            return self._runs[0]
+        return self.copy(lambda paused: paused)
+
+    def close(self) -> None:
+        pass
+
+    def _compile_for_groups(self) -> np.ndarray:
+        """As few groups as fit, as `[group, lane]`."""
+        cfg, count = self._cfgs[0], len(self._cfgs)
+        self._mesh = mesh_for_lanes(cfg.num_devices, count)
+        rows = self._mesh.shape[LANES]
+        shard = start_run.eval_shape(self._env, cfg, jax.eval_shape(jax.random.key, 0), None)
+        room = processes.from_leader(memory.usable_device_memory)
+        most = max(room // size_in_bytes(shard), 1)
+        while True:
+            groups = -(-count // (rows * most))
+            each = -(-count // (rows * groups))
+            lanes = np.arange(groups * rows * each).reshape(groups, -1)
+            self._groups = np.minimum(lanes, count - 1)
+            runs = with_seed_axis(with_shard_axis(shard, cfg.num_devices), rows * each)
+            shardings = lane_shardings(self._mesh, runs)
+            runs = jax.tree.map(lambda x, where: x.update(sharding=where), runs, shardings)
+            arguments = *self._configs(self._groups[0]), runs, np.int32(0)
+            self._advance = _advance_all.lower(self._env, self._mesh, *arguments).compile()
+            needed = each * size_in_bytes(shard) + memory.working_bytes(self._advance)
+            if needed <= room or each == 1:
+                return self._groups
+            most = max(each * room // needed, 1)
+
+    def _configs(self, lanes: np.ndarray) -> tuple[Config | None, Config | None]:
+        """The one config of all lanes, or else theirs with a lane axis."""
+        if all(cfg is self._cfgs[0] for cfg in self._cfgs):
+            return self._cfgs[0], None
+        return None, self._sent(
+            jax.tree.map(lambda *leaves: np.stack(leaves), *(self._cfgs[lane] for lane in lanes))
+        )
+
+    def _sent(self, tree: Any) -> Any:
+        def send(x: Any, sharding: Any) -> jax.Array:
+            whole = np.asarray(x)
+            return jax.make_array_from_callback(x.shape, sharding, lambda part: whole[part].copy())
+
+        return map_arrays(send, tree, lane_shardings(self._mesh, tree))
+
+    def _waiting(self, runs: Paused) -> Paused:
+        return map_arrays(processes.whole_array, runs) if len(self._groups) > 1 else runs
+
+    def _without_repeats(self, *groups: Any) -> np.ndarray:
+        return np.concatenate([processes.whole_array(x) for x in groups])[: len(self._cfgs)]
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _start_all(env: Any, mesh: Mesh, common: Any, cfgs: Any, keys: jax.Array, warm: Any) -> Paused:
+    def start(cfg: Config | None, key: jax.Array, warm: TrainState | None) -> Paused:
+        return start_run(env, cfg or common, key, warm)
+
+    return on_lanes_and_shards(start, mesh)(cfgs, keys, warm)
+
+
+@partial(jax.jit, static_argnums=(0, 1), donate_argnums=4)
+def _advance_all(env: Any, mesh: Mesh, common: Any, cfgs: Any, runs: Paused, stop: Any) -> Any:
+    def advance(cfg: Config | None, paused: Paused) -> Any:
+        return advance_until(env, cfg or common, paused, stop)
+
+    return on_lanes_and_shards(advance, mesh)(cfgs, runs)

@@ -16,7 +16,7 @@ test-devices: $(READY)
 	$(BIN)/python -m tests.loopback -n 2 --dist worksteal tests/devices
 
 test-extras: .venv-extras/.ready
-	.venv-extras/bin/python -m tests.loopback -n 2 --dist worksteal tests/extras
+	.venv-extras/bin/python -m tests.loopback -n 2 --dist loadfile tests/extras
 
 test-slow: $(READY)
 	$(BIN)/python -m pytest -n 2 -m slow

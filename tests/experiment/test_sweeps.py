@@ -1,4 +1,6 @@
 import csv
+import pickle
+from types import SimpleNamespace
 
 import chex
 import numpy as np
@@ -54,6 +56,43 @@ def test_leaves_share_one_program_and_each_point_is_its_own_run(place, monkeypat
     for cfg, result in points[2:]:
         chex.assert_trees_all_close(result, purerl.train_seeds(cfg, [5]), rtol=1e-3, atol=1e-4)
     assert not np.allclose(*(points[index][1].metrics["loss"] for index in (0, 2)))
+
+
+class Unreliable:
+    """Runs each task when its result is asked for, on copies, as another process would."""
+
+    def __init__(self, failing=()):
+        self.failing, self.rates = failing, []
+
+    def submit(self, function, *args):
+        self.rates.append(rate := args[0].learning_rate)
+
+        def result():
+            if rate in self.failing:
+                raise MemoryError("the worker died")
+            return pickle.loads(pickle.dumps(function(*pickle.loads(pickle.dumps(args)))))
+
+        return SimpleNamespace(result=result)
+
+
+def test_a_failed_task_costs_only_its_own_point(tmp_path):
+    grid = {"learning_rate": [1e-3, 1e-2]}
+    with pytest.raises(OSError, match=r"1 of the points .* learning_rate=0\.001: .* worker died"):
+        purerl.sweep(CFG, grid, 2, directory=tmp_path, executor=Unreliable([1e-3]))
+    points = purerl.sweep(CFG, grid, 2, directory=tmp_path, executor=(second := Unreliable()))
+    assert second.rates == [1e-3]
+    for cfg, result in points:
+        chex.assert_trees_all_equal(result, purerl.train_seeds(cfg, 2))
+    with pytest.raises(TypeError, match="executor is 'ray'"):
+        purerl.sweep(CFG, grid, executor="ray")
+
+
+@pytest.mark.slow
+def test_seeds_that_take_turns_on_a_worker_are_saved_as_a_run_would(tmp_path):
+    cfg, grid = CFG.replace(env="gymnasium/CartPole-v1"), {"gamma": [0.9]}
+    ((cfg, result),) = purerl.sweep(cfg, grid, 2, directory=tmp_path, executor=Unreliable())
+    (folder,) = tmp_path.glob("gamma*")
+    chex.assert_trees_all_equal(purerl.run(cfg, folder, 2, resume=True), result)
 
 
 def test_shapes_and_options_that_bound_a_space_are_looped():

@@ -70,7 +70,7 @@ def measured(name, iterations):
         )
         return partial(jax.jit(train), jax.random.key(0))
 
-    one, two = alternate([program(1), program(2)], rounds=9)
+    one, two = alternate(9, program(1), program(2))
     low, middle, high = np.percentile(np.divide(one, two), [25, 50, 75])
     return {"preset": name, "efficiency on two devices": f"{middle:.0%} ({low:.0%}-{high:.0%})"}
 

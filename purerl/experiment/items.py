@@ -67,7 +67,7 @@ def write_item(path: Path, header: dict[str, Any], tree: Any) -> None:
     }
     path.mkdir(parents=True)
     with _for_orbax(path) as plain_path:
-        ocp.PyTreeCheckpointer().save(plain_path / _ARRAYS, traverse_util.unflatten_dict(arrays))
+        _checkpointer().save(plain_path / _ARRAYS, traverse_util.unflatten_dict(arrays))
     for marker in path.rglob("commit_success.txt"):
         marker.write_text("")  # Orbax puts the absolute path there, and checkpoints get shared.
     (path / HEADER).write_text(as_json({"format": FORMAT} | header))
@@ -81,8 +81,16 @@ def read_item(path: Path) -> Item:
     check_format(path, header.get("format"))
     prepare_for(header.get("config", {}).get("env"))  # Orbax starts JAX.
     with _for_orbax(path) as plain_path:
-        tree = ocp.PyTreeCheckpointer().restore(plain_path / _ARRAYS)
+        tree = _checkpointer().restore(plain_path / _ARRAYS)
     return Item(path, header, traverse_util.flatten_dict(tree))
+
+
+def _checkpointer() -> ocp.Checkpointer:
+    """For this process alone. By default, orbax waits for all those of `jax.distributed`."""
+    own = jax.process_index()
+    alone = ocp.options.MultiprocessingOptions(primary_host=own, active_processes={own})
+    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
+    return ocp.Checkpointer(handler, multiprocessing_options=alone)
 
 
 @contextlib.contextmanager

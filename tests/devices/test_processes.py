@@ -13,9 +13,9 @@ import purerl
 pytestmark = [pytest.mark.usefixtures("only_loopback"), pytest.mark.timeout(600)]
 
 CFG = purerl.PPOConfig(
-    env="gymnax/CartPole-v1", total_timesteps=409_600, hidden_sizes=(16,), num_devices=2
+    env="gymnax/CartPole-v1", total_timesteps=204_800, hidden_sizes=(16,), num_devices=2
 )
-FLAGS = "ppo --env gymnax/CartPole-v1 --total-timesteps 409600 --hidden-sizes [16] --num-devices 2"
+FLAGS = "ppo --env gymnax/CartPole-v1 --total-timesteps 204800 --hidden-sizes [16] --num-devices 2"
 
 
 @pytest.fixture
@@ -83,12 +83,11 @@ def test_two_processes_survive_the_loss_of_either_and_a_signal(launch, tmp_path)
     assert len((folder / "metrics.csv").read_text().splitlines()) == 101
     cfg, state = purerl.load(folder)
     assert cfg == CFG
-    script = "import jax, purerl; print(purerl.evaluate(*purerl.load('run'), jax.random.key(0))[0].mean())"
-    env = os.environ | {"PYTHONPATH": os.getcwd()}
-    on_one_device = subprocess.check_output(
-        [sys.executable, "-c", script], cwd=folder.parent, env=env
+    script = (
+        "import jax, purerl, sys; assert jax.device_count() == 1;"
+        "print(purerl.evaluate(*purerl.load(sys.argv[1]), jax.random.key(0)).returns.mean())"
     )
-    assert float(on_one_device) > 400
+    assert float(subprocess.check_output([sys.executable, "-c", script, folder])) > 400
 
     (tmp_path / "host_0" / "run").rename(tmp_path / "disturbed")
     assert [x.wait(timeout=300) for x in launch()] == [0, 0]

@@ -19,6 +19,7 @@ from purerl.networks.views import Features
 from purerl.ops.actions import to_env_units
 from purerl.ops.descent import Descent
 from purerl.ops.finite import valid_transitions, zero_nonfinite, zero_rows
+from purerl.ops.lanes import for_each_row
 from purerl.ops.losses import approximate_kl
 from purerl.ops.moments import Moments
 from purerl.ops.next_values import next_values
@@ -73,7 +74,7 @@ class PolicyGradientAgent:
             return memory, fields | {"action": action, "raw_action": raw_action}
 
         num_envs = len(jax.tree.leaves(row["obs"])[0])
-        return jax.vmap(act_once)(memory, row["obs"], jax.random.split(key, num_envs))
+        return for_each_row(act_once)(memory, row["obs"], jax.random.split(key, num_envs))
 
     def value(self, state: TrainState, obs: Any, action: Any = None) -> jax.Array:
         output = self._critic(state, obs)

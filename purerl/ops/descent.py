@@ -13,7 +13,7 @@ from purerl.core.agent import Metrics
 from purerl.core.config import Config, OptimizerFactory
 from purerl.ops.finite import finite_gradient
 from purerl.ops.norms import sum_of_squares
-from purerl.ops.optimizers import MAX_PACKED_BYTES, AdamSteps, OptaxSteps
+from purerl.ops.optimizers import MAX_PACKED_BYTES, AdamSteps, OptaxSteps, adam
 from purerl.ops.packing import size_in_bytes
 from purerl.ops.shards import mean_over_shards
 
@@ -122,7 +122,7 @@ class Descent:
         return OptaxSteps(self._optimizer(role), state)
 
     def _optimizer(self, role: str) -> optax.GradientTransformation:
-        optimizer = (self.factories[role] or optax.adam)(self.rates[role])
+        optimizer = (self.factories[role] or adam)(self.rates[role])
         if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
             raise ValueError(
                 f"optimizer returned {optimizer!r} for the {role}; "

@@ -27,6 +27,18 @@ def lane_by_lane_on_cpu(function: Callable[..., Any]) -> Callable[..., Any]:
     return sequential_vmap(function) if jax.default_backend() == "cpu" else function
 
 
+def for_each_row(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`jax.vmap`. A batch of one goes without its axis, around which XLA would copy."""
+
+    def mapped(*rows: Any) -> Any:
+        if len(jax.tree.leaves(rows)[0]) != 1:
+            return jax.vmap(function)(*rows)
+        outputs = function(*jax.tree.map(lambda x: x[0], rows))
+        return jax.tree.map(lambda x: jnp.asarray(x)[None], outputs)
+
+    return mapped
+
+
 def when(condition: jax.Array, step: Callable[[Any], Any], carry: Any) -> tuple[Any, Any]:
     """`step(carry) -> (carry, outputs)` if `condition` holds, and otherwise `carry` and zeros.
 

@@ -15,6 +15,32 @@ _B1, _B2, _EPSILON = 0.9, 0.999, 1e-8
 MAX_PACKED_BYTES = 256 * 1024
 
 
+def adam(rate: Any) -> optax.GradientTransformation:
+    """`optax.adam(rate)`, with one division for each parameter where that has three."""
+
+    def update(grads: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
+        before, *rest = state
+        count = optax.safe_increment(before.count)
+        updates, (mu, nu) = _adam_step(rate, _corrections(count), grads, before.mu, before.nu)
+        return updates, (before._replace(count=count, mu=mu, nu=nu), *rest)
+
+    return optax.GradientTransformation(optax.adam(rate).init, update)
+
+
+def _corrections(count: jax.Array) -> jax.Array:
+    return 1 / (1 - jnp.array([_B1, _B2], jnp.float32) ** jnp.float32(count)[..., None])
+
+
+def _adam_step(rate: Any, corrections: jax.Array, grads: Any, mu: Any, nu: Any) -> tuple[Any, Any]:
+    mu = optax.tree.update_moment(grads, mu, _B1, 1)
+    nu = optax.tree.update_moment(grads, nu, _B2, 2)
+    first, second = corrections
+    updates = jax.tree.map(
+        lambda m, v: -rate * (first * m) / (jnp.sqrt(second * v) + _EPSILON), mu, nu
+    )
+    return updates, (mu, nu)
+
+
 @dataclasses.dataclass
 class OptaxSteps:
     """Any optax optimiser. It sees whole trees, as masks and layer-wise rates need."""
@@ -44,20 +70,14 @@ class AdamSteps:
         adam = state[0]
         self._packing = Packing(adam.mu)
         self.start = self._packing.pack(adam.mu), self._packing.pack(adam.nu)
-        counts = adam.count + jnp.arange(1, num_steps + 1, dtype=jnp.float32)[:, None]
-        self._corrections = 1 / (1 - jnp.array([_B1, _B2], jnp.float32) ** counts)
+        self._corrections = _corrections(adam.count + jnp.arange(1, num_steps + 1, dtype="float32"))
 
     def gather(self, grads: Any) -> Any:
         return self._packing.pack(grads)
 
     def update(self, grads: Any, carry: Any, params: Any, step: jax.Array) -> tuple[Any, Any]:
-        mu = optax.tree.update_moment(grads, carry[0], _B1, 1)
-        nu = optax.tree.update_moment(grads, carry[1], _B2, 2)
-        first, second = self._corrections[step]
-        updates = jax.tree.map(
-            lambda m, v: -self._rate * (first * m) / (jnp.sqrt(second * v) + _EPSILON), mu, nu
-        )
-        return self._packing.unpack(updates), (mu, nu)
+        updates, carry = _adam_step(self._rate, self._corrections[step], grads, *carry)
+        return self._packing.unpack(updates), carry
 
     def finish(self, carry: Any) -> Any:
         adam, *rest = self._state

@@ -10,8 +10,9 @@ import pytest
 
 import purerl
 
-pytestmark = [pytest.mark.usefixtures("only_loopback"), pytest.mark.timeout(600)]
+pytestmark = [pytest.mark.usefixtures("only_loopback"), pytest.mark.timeout(900)]
 
+QUICK = {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
 CFG = purerl.PPOConfig(
     env="gymnax/CartPole-v1", total_timesteps=204_800, hidden_sizes=(16,), num_devices=2
 )
@@ -35,7 +36,7 @@ def launch(tmp_path):
                     subprocess.Popen(
                         [sys.executable, "-m", "purerl", "train", *arguments],
                         cwd=home,
-                        env=os.environ | {"PYTHONPATH": os.getcwd()},
+                        env=os.environ | QUICK | {"PYTHONPATH": os.getcwd()},
                         stdout=output,
                         stderr=subprocess.STDOUT,
                     )

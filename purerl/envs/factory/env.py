@@ -92,7 +92,7 @@ class Factory(Env):
             worked=jnp.bool_(False),
             frames=jnp.zeros(()),
         )
-        frames = jnp.stack([self._frame(state)] * _FRAMES)
+        frames = jnp.tile(self._frame(state), _FRAMES).reshape(self.observation_space.shape)
         return state.replace(frames=frames), frames
 
     def step(
@@ -104,9 +104,9 @@ class Factory(Env):
         moved = is_move & (target != _WALL) & (~back.any() | ((move * back).sum() > 0))
         position = state.position + moved * move
 
-        rows, columns = np.indices(state.dirt.shape) - RADIUS
-        wiped = (action == CLEAN) & (rows == position[0]) & (columns == position[1])
-        cleaned, dirt = (state.dirt & wiped).any(), state.dirt & ~wiped
+        cell = tuple(position + RADIUS)
+        cleaned = (action == CLEAN) & state.dirt[cell]
+        dirt = state.dirt.at[cell].set(state.dirt[cell] & ~cleaned)
 
         timer, under = state.door_timer, self._doors_under(position)
         toggled = under & (action == DOOR)
@@ -122,7 +122,8 @@ class Factory(Env):
             action=jnp.int32(action),
             worked=moved | cleaned | toggled.any(),
         )
-        frames = jnp.concatenate([state.frames[1:], self._frame(state)[None]])
+        frame = self._frame(state)
+        frames = jnp.append(state.frames.ravel()[frame.size :], frame).reshape(state.frames.shape)
         reward = jnp.select([cleaned, action == DOOR, is_move & ~moved], [0.5, 0.0, -0.05], -0.01)
         ended = ~dirt.any() | self._terminate_at_limit & (state.time >= self.max_episode_steps)
         extras = {"cleaned": cleaned.astype(jnp.float32)}
@@ -132,6 +133,7 @@ class Factory(Env):
         return draw_factory(self.plan, state)
 
     def _frame(self, state: FactoryState) -> jax.Array:
+        """Flat, since rows of five are slow to copy."""
         window = self._window(state.position)
         doors = window[:, None] == np.arange(len(self.plan.doors), dtype=np.int16)
         is_closed = (doors & (state.door_timer < 0)).any(1)
@@ -144,7 +146,7 @@ class Factory(Env):
             np.arange(len(OFFSETS)) == CENTRE,
             dirt * _DIRT,
         ]
-        return jnp.where(seen, jnp.stack(channels, dtype=jnp.float32), -1).reshape(4, SIDE, SIDE)
+        return jnp.concatenate([jnp.where(seen, jnp.float32(x), -1) for x in channels])
 
     def _window(self, position: jax.Array) -> jax.Array:
         return jnp.asarray(self._windows)[position[0], position[1]]

@@ -31,6 +31,7 @@ from .envs.options import OptionsWrapper as OptionsWrapper
 from .envs.registry import make_env as make_env
 from .experiment.config_files import load_config as load_config
 from .experiment.config_files import preset as preset
+from .experiment.export import export_onnx as export_onnx
 from .experiment.loading import load as load
 from .experiment.plots import plot as plot
 from .experiment.rendering import render as render

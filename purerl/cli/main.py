@@ -14,6 +14,7 @@ _COMMANDS = {
     "eval": "Play episodes with a saved policy.",
     "plot": "Draw the learning curves of runs.",
     "render": "Write an episode of a saved policy as a GIF, an MP4 or a web page.",
+    "export": "Write a saved policy as an ONNX model.",
     "sweep": "Train and rank every point of a grid.",
     "list": "Show the presets, the algorithms and the environments.",
 }

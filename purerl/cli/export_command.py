@@ -1,0 +1,15 @@
+"""`purerl export`."""
+
+from purerl.cli.main import Parser
+from purerl.experiment.export import export_onnx
+from purerl.experiment.loading import load
+
+
+def main(parser: Parser, arguments: list[str]) -> None:
+    add = parser.add_argument
+    add("directory", metavar="DIR", help="a run folder, its best/, or a checkpoint")
+    add("--out", default="policy.onnx", metavar="FILE", help="an .onnx file [policy.onnx]")
+    add("--seed", type=int, metavar="S", help="the policy of this seed [the first]")
+    parsed = parser.parse(arguments)
+
+    print(f"Saved {export_onnx(*load(parsed.directory, parsed.seed), parsed.out)}")

@@ -20,7 +20,7 @@ _SPARE_ROWS = 2
 
 
 def check_same(model: bytes, named: NamedPolicy, state: TrainState) -> None:
-    """Over a few steps of a batch in which episodes begin at different times, and for one row."""
+    """Over a few steps of a batch in which episodes begin at different times."""
     session, policy = _session(model), named.policy
     observations = _observations(named.observation_space, state.normalizers.get("obs"))
     memory = policy.init_memory(_ROWS)
@@ -33,7 +33,8 @@ def check_same(model: bytes, named: NamedPolicy, state: TrainState) -> None:
             memory, action = policy.step(memory, obs, first=first)
         expected = jax.device_get(named.name_outputs(memory, action))
         _compare(session.run(None, inputs), named.outputs, expected, _ROWS)
-    _compare(session.run(None, jax.tree.map(lambda x: x[:1], inputs)), named.outputs, expected, 1)
+    alone = jax.tree.map(lambda x: x[:1], inputs)  # Another batch size must run too.
+    _compare(session.run(None, alone), named.outputs, expected, 1)
 
 
 def _session(model: bytes) -> Any:

@@ -4,19 +4,17 @@ jax2onnx replaces much of JAX and flax while it traces, and its stand-ins fail u
 program that has been traced beforehand calls none of them.
 """
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial, reduce
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.extend import core as jex
 from jax.interpreters.partial_eval import dce_jaxpr
 
 from purerl.core import checks
-
-BATCH = "batch"
+from purerl.experiment import onnx_detours as detours
 
 # Primitives that only call a program, and the parameter that holds it.
 _CALLS = {
@@ -45,13 +43,13 @@ def inputs_read(program: jex.ClosedJaxpr, outputs: Sequence[bool]) -> list[bool]
 def batched(function: Callable[..., Any], inputs: Sequence[Any]) -> jex.ClosedJaxpr:
     """With a first axis of any size. What depends on no input, as a key's draws, is a constant."""
     row = partial(_evaluate, traced(function, inputs), _bind_in_row)
-    (size,) = jax.export.symbolic_shape(BATCH)
+    (size,) = jax.export.symbolic_shape("batch")
     return traced(jax.vmap(row), [jax.ShapeDtypeStruct((size, *x.shape), x.dtype) for x in inputs])
 
 
 def as_function(program: jex.ClosedJaxpr) -> Callable[..., list[Any]]:
     """For jax2onnx to trace."""
-    return partial(_evaluate, program, _bind_or_multiply)
+    return partial(_evaluate, program, _bind_in_jax2onnx)
 
 
 def _evaluate(program: Any, bind: Callable[..., Any], *inputs: Any) -> list[Any]:
@@ -81,30 +79,11 @@ def _bind(equation: jex.JaxprEqn, operands: Sequence[Any]) -> list[Any]:
 
 
 def _bind_in_row(equation: jex.JaxprEqn, operands: Sequence[Any]) -> list[Any]:
-    if not checks.is_traced(operands):
-        with jax.ensure_compile_time_eval():
-            return _bind(equation, operands)
-    if equation.primitive.name == "reduce_window_max":
-        return [_max_pool(operands[0], equation.params)]
-    return _bind(equation, operands)
+    if checks.is_traced(operands):
+        return detours.before_batching(equation, *operands) or _bind(equation, operands)
+    with jax.ensure_compile_time_eval():
+        return _bind(equation, operands)
 
 
-def _max_pool(x: jax.Array, params: Mapping[str, Any]) -> jax.Array:
-    """As the largest of some slices: jax2onnx's own pools over more axes than onnxruntime can."""
-    if any(map(any, params["padding"])):
-        x = jnp.pad(x, params["padding"], constant_values=-np.inf)
-    windows = params["window_dimensions"], params["window_strides"], params["window_dilation"]
-    for axis, (size, stride, gap) in enumerate(zip(*windows, strict=True)):
-        span, starts = x.shape[axis] - (size - 1) * gap, range(0, size * gap, gap)
-        x = reduce(jnp.maximum, [jax.lax.slice_in_dim(x, i, i + span, stride, axis) for i in starts])
-    return x
-
-
-def _bind_or_multiply(equation: jex.JaxprEqn, operands: Sequence[Any]) -> list[Any]:
-    """`jnp.matmul` becomes a MatMul, and its primitive an Einsum, which fewer runtimes have."""
-    if equation.primitive.name == "dot_general":
-        x, kernel = operands
-        is_plain = equation.params["dimension_numbers"] == (((x.ndim - 1,), (0,)), ((), ()))
-        if is_plain and kernel.ndim <= 2 and x.dtype == equation.outvars[0].aval.dtype:
-            return [jnp.matmul(x, kernel)]
-    return _bind(equation, operands)
+def _bind_in_jax2onnx(equation: jex.JaxprEqn, operands: Sequence[Any]) -> list[Any]:
+    return detours.in_jax2onnx(equation, *operands) or _bind(equation, operands)

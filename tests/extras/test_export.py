@@ -18,7 +18,6 @@ import pytest
 import purerl
 from purerl import Box, Discrete, MultiDiscrete
 from purerl.cli.main import main
-from purerl.core import spaces
 from purerl.core.config import ACTIVATIONS
 from purerl.experiment import export
 from purerl.ops.moments import Moments
@@ -70,16 +69,9 @@ class Choosing(nn.Module):
 class Seeing(nn.Module):
     @nn.compact
     def __call__(self, image):
-        x = nn.max_pool(nn.relu(nn.Conv(4, (3, 3))(image)), (2, 2), (2, 2)).reshape(-1, 4)
-        return nn.MultiHeadAttention(2)(x).mean(0)
-
-
-class Through(nn.Module):
-    function: object
-
-    @nn.compact
-    def __call__(self, x):
-        return self.function(nn.Dense(3)(x))
+        x = nn.max_pool(nn.relu(nn.Conv(4, (3, 3))(image)), (3, 2), (2, 2), "SAME")
+        x = jnp.pad(x, ((1, 0), (0, 2), (0, 0)), constant_values=0.5).reshape(-1, 4)
+        return (x + nn.MultiHeadAttention(2)(x)).ravel()
 
 
 def every_activation(x):
@@ -143,7 +135,6 @@ def assert_reproduces(cfg, state, path, rows=33):
         memory, expected = policy.step(memory, obs, first=first)
 
         assert action.dtype == expected.dtype
-        print("GAP", np.abs(action - expected).max())
         np.testing.assert_allclose(action, expected, rtol=0, atol=1e-5)
         np.testing.assert_allclose(alone, expected[1:2], rtol=0, atol=1e-5)
         assert (action.std(0) > 0.01).all()
@@ -204,3 +195,145 @@ def test_onnxruntime_reproduces_make_policy(case, tmp_path):
     assert assert_reproduces(cfg, state, path) == inputs
     assert list(path.parent.iterdir()) == [path]
     assert not any(folder.encode() in path.read_bytes() for folder in (str(ROOT), sys.prefix))
+
+
+def test_the_shipped_amp_policy_exports_from_the_command_line(tmp_path, monkeypatch, capfd):
+    monkeypatch.chdir(tmp_path)
+    main(["export", "pretrained/amp-humanoid-walk-small"])
+    assert capfd.readouterr() == ("Saved policy.onnx\n", "")
+    cfg, state = purerl.load("pretrained/amp-humanoid-walk-small")
+    assert_reproduces(cfg, state, "policy.onnx")
+
+    facts = session_of("policy.onnx").get_modelmeta().custom_metadata_map
+    assert (facts["format"], facts["algorithm"], facts["env"]) == ("1", "amp", "purerl/Humanoid")
+    for name in ("observation_space", "action_space"):
+        assert json.loads(facts[name])["shape"] == list(getattr(state.spec, name).shape)
+
+
+def test_the_command_takes_a_seed_and_a_file(tmp_path):
+    run, path = ROOT / "tests/experiment/format_1", tmp_path / "second.onnx"
+    main(["export", str(run), "--seed", "1", "--out", str(path)])
+    assert_reproduces(*purerl.load(run, 1), path)
+
+
+def return_without_jax(code):
+    barred = "import sys; sys.modules.update(dict.fromkeys(['jax', 'jaxlib', 'flax', 'purerl']))\n"
+    return float(subprocess.check_output([sys.executable, "-c", barred + code], text=True))
+
+
+def return_of(policy, env_id):
+    env, memory, total, done = gymnasium.make(env_id), policy.init_memory(), 0.0, False
+    obs, _ = env.reset(seed=0)
+    while not done:
+        memory, action = policy.step(memory, obs)
+        obs, reward, terminated, truncated, _ = env.step(np.asarray(action))
+        total, done = total + reward, terminated or truncated
+    return total
+
+
+def test_the_manuals_loop_plays_an_episode_without_jax(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    cfg, state = policy_of(PPO, Box(-5, 5, (4,)), Discrete(2), hidden_sizes=(), normalize_obs=False)
+    towards_the_lean = np.float32([[0, 0], [0, 0], [0, 1], [0, 0]])
+    state.params["actor"]["Dense_0"] = {"kernel": towards_the_lean, "bias": np.zeros(2, np.float32)}
+    purerl.export_onnx(cfg, state, "policy.onnx")
+    expected = return_of(purerl.make_policy(cfg, state), "CartPole-v1")
+    assert 30 < expected < 500  # Neither falling at once nor at the limit, where all would agree.
+    assert return_without_jax(python_blocks("docs/export.md")[1]) == expected
+
+
+def test_the_manuals_loop_carries_memory_without_jax(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    cfg, state = policy_of(PPO, Box(-8, 8, (3,)), Box(-2, 2, (1,)), recurrent="lstm")
+    purerl.export_onnx(cfg, state, "recurrent.onnx")
+    expected = return_of(purerl.make_policy(cfg, state), "Pendulum-v1")
+    found = return_without_jax(python_blocks("docs/export.md")[2])
+    assert found == pytest.approx(expected, rel=1e-5)
+
+
+def train_around_an_export():
+    cfg = tiny(Aim(), total_timesteps=64)
+
+    def train():
+        jax.clear_caches()
+        result = jax.jit(purerl.make_train(cfg))(jax.random.key(0))
+        return result, purerl.make_policy(cfg, result.state)(np.ones((3, 1)))
+
+    def surroundings():
+        modules = [x for x in vars(nn).values() if isinstance(x, type) and issubclass(x, nn.Module)]
+        functions = [getattr(x, name) for x, name in public] + [x.__call__ for x in modules]
+        return functions, list(logging.root.handlers), jax.config.jax_enable_x64
+
+    public = [(x, name) for x in (jax, jnp, jax.lax, jax.nn, jax.random, nn) for name in vars(x)]
+    trained, before = train(), surroundings()
+    purerl.export_onnx(cfg, trained[0].state, sys.argv[1])
+    assert surroundings() == before
+    chex.assert_trees_all_equal(train(), trained)
+
+
+def test_a_first_export_is_silent_and_changes_nothing_in_its_process(tmp_path):
+    code = f"import tests.conftest, {__name__} as x; x.train_around_an_export()"
+    command = [sys.executable, "-c", code, tmp_path / "policy.onnx"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
+
+
+def test_the_model_is_float32_whatever_the_settings(tmp_path):
+    cfg, state = policy_of(PPO, VECTOR, TORQUES)
+    jax.config.update("jax_enable_x64", True)
+    try:
+        path = purerl.export_onnx(cfg.replace(compute_dtype="bfloat16"), state, tmp_path / "a.onnx")
+        assert jax.config.jax_enable_x64
+    finally:
+        jax.config.update("jax_enable_x64", False)
+    assert_reproduces(cfg, state, path)
+
+
+def test_a_model_that_differs_is_refused_and_the_old_file_stays(tmp_path, monkeypatch):
+    cfg, state = policy_of(PPO, VECTOR, TORQUES)
+    other = state.replace(params=jax.tree.map(lambda x: 1.01 * x, state.params))
+    model = export.convert(export.NamedPolicy(cfg, other))
+    monkeypatch.setattr(export, "convert", lambda named: model)
+    (path := tmp_path / "policy.onnx").write_text("old")
+    with pytest.raises(ValueError, match="its action differs from make_policy's by up to"):
+        purerl.export_onnx(cfg, state, path)
+    assert [x.read_text() for x in tmp_path.iterdir()] == ["old"]
+
+
+def test_an_operation_that_onnx_lacks_is_named(tmp_path):
+    def on_the_host(x):
+        return jax.pure_callback(np.sin, x, x, vmap_method="expand_dims")
+
+    cfg, state = policy_of(PPO, VECTOR, TORQUES, activation=on_the_host)
+    with pytest.raises(ValueError, match=r"could not be made into an ONNX model.*pure_callback"):
+        purerl.export_onnx(cfg, state, tmp_path / "policy.onnx")
+    assert not list(tmp_path.iterdir())
+
+
+def test_mistakes_are_named_before_anything_is_compiled(tmp_path, monkeypatch, compilations):
+    monkeypatch.chdir(tmp_path)
+    Path("folder.onnx").mkdir()
+    Path("file").touch()
+    cfg, state = policy_of(PPO, VECTOR, TORQUES)
+    diverged = state.replace(params=jax.tree.map(lambda x: x * np.nan, state.params))
+    compilations.clear()
+    for arguments, message in [
+        ((state, cfg, "a.onnx"), "pass a config"),
+        ((cfg, state.params, "a.onnx"), "state is a dict; pass a TrainState"),
+        ((cfg, jax.tree.map(lambda x: np.stack([x, x]), state), "a.onnx"), "runs of shape (2,)"),
+        ((cfg.replace(hidden_sizes=(4,)), state, "a.onnx"), "for this config it must be"),
+        ((cfg, diverged, "a.onnx"), "state.params['actor']['Dense_0']['bias'] is not finite"),
+        ((cfg, state, None), "path is None"),
+        ((cfg, state, "folder.onnx"), "path is the folder folder.onnx"),
+        ((cfg, state, "run.json"), "end it in .onnx"),
+        ((cfg, state, "file/new/a.onnx"), "file is no folder that can be written"),
+    ]:
+        with pytest.raises((ValueError, TypeError, OSError), match=re.escape(message)):
+            purerl.export_onnx(*arguments)
+    with pytest.raises(TypeError, match="state is traced"):
+        jax.jit(lambda state: purerl.export_onnx(cfg, state, "a.onnx"))(state)
+    monkeypatch.setitem(sys.modules, "jax2onnx", None)
+    with pytest.raises(ValueError, match=re.escape('pip install "purerl[onnx]"')):
+        purerl.export_onnx(cfg, state, "a.onnx")
+    assert not compilations
+    assert sorted(os.listdir()) == ["file", "folder.onnx"]

@@ -46,7 +46,7 @@ class NamedPolicy:
         leaves, structure = jax.tree.flatten(self._first_memory)
         for number, index in enumerate(self._kept):
             leaves[index] = given[f"memory.{number}"]
-        memory, first = structure.unflatten(leaves), given.get("first", True)
+        memory, first = jax.tree.unflatten(structure, leaves), given.get("first", True)
         return list(self.name_outputs(*self.policy.step(memory, obs, first=first)).values())
 
     def name_inputs(self, memory: Any, obs: Any, first: Any) -> Arrays:

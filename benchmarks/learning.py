@@ -9,6 +9,7 @@ import numpy as np
 
 import purerl
 from benchmarks.table import print_table
+from purerl.envs.registry import missing_suites
 from purerl.experiment.config_files import preset_names
 
 # Name: config class, environment, step budget, and the target for the median return.
@@ -37,6 +38,7 @@ PRESET_TARGETS = {name: TASKS[name][-1] for name in preset_names() if name in TA
     "ppo-factory": 14,
     "ppo-breakout": 28,
     "pqn-breakout": 28,
+    "ppo-playground-cartpole": 900,
 }
 
 
@@ -74,7 +76,8 @@ def main():
     names = list(PRESET_TARGETS if args.presets else TASKS)
     if unknown := [name for name in args.tasks if name not in names]:
         parser.error(f"no task {unknown[0]!r}; choose from {', '.join(names)}")
-    rows = [learn(name, args.seeds, args.presets) for name in args.tasks or names]
+    runnable = [name for name in names if name.split("-")[1] not in missing_suites()]
+    rows = [learn(name, args.seeds, args.presets) for name in args.tasks or runnable]
     print_table(rows)
     sys.exit(not all(row["met"] for row in rows))
 

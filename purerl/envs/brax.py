@@ -27,7 +27,7 @@ with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings():
     from brax.envs.wrappers import training
 
 _BACKENDS = ("generalized", "mjx", "positional", "spring")
-_EPISODE_OPTIONS = {"episode_length": 1000, "action_repeat": 1}
+EPISODE_OPTIONS = {"episode_length": 1000, "action_repeat": 1}
 
 
 class _NumpyWithOldClip:
@@ -53,20 +53,20 @@ def from_name(name: str, options: Mapping[str, Any]) -> Env:
         raise ValueError(f"Brax has no environment {name!r}. {checks.suggest(name, envs._envs)}")
     task = envs._envs[name]
     takes = {"n_frames": 1, "debug": False} | keywords(task)
-    check_options(f"brax/{name}", options, takes | _EPISODE_OPTIONS)
+    check_options(f"brax/{name}", options, takes | EPISODE_OPTIONS)
     if (backend := options.get("backend", "mjx")) not in _BACKENDS:
         raise ValueError(f"Brax's backend is {backend!r}. {checks.suggest(backend, _BACKENDS)}")
     with jax.ensure_compile_time_eval(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Brax System, .* not actively being maintained")
-        env = task(**{key: value for key, value in options.items() if key not in _EPISODE_OPTIONS})
-    return from_object(env, {key: options[key] for key in _EPISODE_OPTIONS if key in options})
+        env = task(**{key: value for key, value in options.items() if key not in EPISODE_OPTIONS})
+    return from_object(env, {key: options[key] for key in EPISODE_OPTIONS if key in options})
 
 
 def from_object(source: Any, options: Mapping[str, Any]) -> Env:
     """The training wrappers are taken off, and their episode length and action repeat kept."""
-    check_options(type(source).__name__, options, _EPISODE_OPTIONS)
+    check_options(type(source).__name__, options, EPISODE_OPTIONS)
     bare, found = _unwrap(source)
-    settings = {**_EPISODE_OPTIONS, **found, **options}
+    settings = {**EPISODE_OPTIONS, **found, **options}
     env = BraxEnv(bare, checks.count("episode_length", settings["episode_length"]))
     repeats = checks.count("action_repeat", settings["action_repeat"])
     return env if repeats == 1 else ActionRepeat(env, repeats)
@@ -109,7 +109,7 @@ def _unwrap(env: envs.Env) -> tuple[envs.Env, dict[str, Any]]:
         )
     inner, found = _unwrap(env.env)
     if isinstance(env, training.EpisodeWrapper):
-        return inner, {name: getattr(env, name) for name in _EPISODE_OPTIONS}
+        return inner, {name: getattr(env, name) for name in EPISODE_OPTIONS}
     if isinstance(env, training.AutoResetWrapper | training.VmapWrapper | training.EvalWrapper):
         return inner, found
     users_wrapper = copy.copy(env)

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from purerl.core import checks, spaces
+from purerl.core.config import check_obs_groups
 from purerl.core.env import Env, EnvSpec, TimeStep, Wrapper
 from purerl.core.host_env import HostEnv
 from purerl.envs.contract import check_extra_names, declared_spaces, describe
@@ -45,11 +46,14 @@ class CheckedEnv(Wrapper):
             shapes = self._trace()
         self.state_shapes, step = shapes
         has_duration = step.duration is not None
+        # A wrapper that joins the entries into one array still shows the groups of its env.
+        groups = getattr(env, "obs_groups", {}) if isinstance(self.observation_space, dict) else {}
         self.spec = EnvSpec(
             self.observation_space,
             self.action_space,
             step.extras,
             has_duration,
+            obs_groups=dict(check_obs_groups(f"{name}.obs_groups", groups)),
             demonstrations=getattr(env, "demonstrations", None),
             expert_metrics=getattr(env, "expert_metrics", {}),
         )

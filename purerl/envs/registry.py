@@ -3,6 +3,7 @@
 import difflib
 import functools
 import importlib
+import importlib.util
 from collections.abc import Mapping
 from types import ModuleType
 from typing import Any
@@ -20,16 +21,19 @@ from purerl.envs.checked_host import CheckedHost
 
 # Each has a module here with `names` and `from_name`, and the foreign ones with `from_object`. They
 # build under `ensure_compile_time_eval`, since an environment made inside jit outlives the trace.
-_SUITES = {"brax": "brax", "gymnax": "gymnax", "purerl": "own"}
+_SUITES = {"brax": "brax", "gymnax": "gymnax", "playground": "playground", "purerl": "own"}
+_PACKAGES = {"brax": "brax", "gymnax": "gymnax", "playground": "mujoco_playground"}
+_OPTIONAL = ("playground",)  # Each comes with the extra of its name.
 _DRIVING = "purerl/Crossroads", "purerl/Roundabout"
 
 
 def make_env(id: Any, **options: Any) -> Any:
     """An environment from an id such as "gymnax/CartPole-v1" or "brax/ant", or from an object.
 
-    The object is an `Env`, a Brax environment, a gymnax environment, or the pair that
+    The object is an `Env`, a Brax, MuJoCo Playground or gymnax environment, or the pair that
     `gymnax.make` returns. For gymnax, the options are the constructor's arguments and the fields of
-    the parameters. For Brax they are the constructor's, `episode_length` and `action_repeat`.
+    the parameters. For Brax they are the constructor's, `episode_length` and `action_repeat`. For
+    Playground they are the fields of the task's config, and `domain_randomization`.
 
     A simulator outside JAX, such as "gymnasium/CartPole-v1", gives a `HostEnv` of `num_envs`
     environments, which is yours to close.
@@ -53,6 +57,8 @@ def make_env(id: Any, **options: Any) -> Any:
             f"env is {id!r}; write it as suite/name, such as 'gymnax/CartPole-v1'. "
             + (f"Did you mean {nearest[0]!r}?" if nearest else advice)
         )
+    if suite in missing_suites():
+        raise ValueError(f"env is {id!r}, whose suite is not installed; run `{installer(suite)}`.")
     return _adapter(suite).from_name(name, options)
 
 
@@ -63,8 +69,17 @@ def share_options(id: Any, other: Any) -> bool:
 
 
 def env_ids() -> list[str]:
-    """Of the suites in JAX, all of which it imports."""
-    return [f"{suite}/{name}" for suite in _SUITES for name in sorted(_adapter(suite).names())]
+    """Of the installed suites in JAX, all of which it imports."""
+    suites = [suite for suite in _SUITES if suite not in missing_suites()]
+    return [f"{suite}/{name}" for suite in suites for name in sorted(_adapter(suite).names())]
+
+
+def missing_suites() -> list[str]:
+    return [suite for suite in _OPTIONAL if not importlib.util.find_spec(_PACKAGES[suite])]
+
+
+def installer(suite: str) -> str:
+    return f'pip install "purerl[{suite}]"'
 
 
 def env_of(cfg: Config) -> CheckedEnv | CheckedHost:
@@ -111,9 +126,10 @@ def _suite_of(source: Any) -> str:
         raise ValueError(f"env is the class {source.__name__}; pass an instance of it.")
     env = source[0] if isinstance(source, tuple) and len(source) == 2 else source
     for ancestor in type(env).__mro__:
-        if (package := ancestor.__module__.partition(".")[0]) in _SUITES.keys() - {"purerl"}:
-            return package
+        for suite, package in _PACKAGES.items():
+            if ancestor.__module__.partition(".")[0] == package:
+                return suite
     raise ValueError(
         f"env is {source!r}; use an id such as 'gymnax/CartPole-v1', a subclass of purerl.Env, "
-        "or a gymnax, Brax, Gymnasium, Isaac Lab or mjlab environment."
+        "or a gymnax, Brax, Playground, Gymnasium, Isaac Lab or mjlab environment."
     )

@@ -1,5 +1,6 @@
 """Action repeat."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -48,6 +49,18 @@ class ActionRepeat(Wrapper):
         (state, total), _ = jax.lax.scan(add, (state, empty), jax.random.split(key, self.repeats))
         return (state, time + total.duration), total
 
-    def render_html(self, states: list[Any]) -> str:
-        env: Any = self.env
-        return env.render_html([state for state, _ in states], self.repeats)
+    # Properties, so that each is missing where the wrapped environment lacks it.
+
+    @property
+    def render(self) -> Callable[[Any], Any]:
+        draw = self.__getattr__("render")
+        return lambda state: draw(state[0])
+
+    @property
+    def render_fps(self) -> float:
+        return max(self.__getattr__("render_fps") / self.repeats, 1)
+
+    @property
+    def render_html(self) -> Callable[[list[Any]], str]:
+        write = self.__getattr__("render_html")
+        return lambda states: write([state for state, _ in states], self.repeats)

@@ -1,0 +1,95 @@
+"""MuJoCo Playground's tasks, stepped beneath its training wrappers, as Brax's are."""
+
+import contextlib
+import copy
+import io
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+
+from purerl.core import checks
+from purerl.core.env import Env
+from purerl.core.suite_options import check_options
+from purerl.envs.brax import EPISODE_OPTIONS
+from purerl.envs.playground.env import PlaygroundEnv
+from purerl.envs.playground.options import configured
+from purerl.envs.playground.randomization import OPTION, check_randomization
+from purerl.envs.repeat import ActionRepeat
+
+with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings():
+    warnings.simplefilter("ignore")
+    from brax import envs as brax
+    from brax.envs.wrappers import training
+    from mujoco_playground import dm_control_suite, locomotion, manipulation, registry, wrapper
+
+_TAKEN_OFF = wrapper.BraxAutoResetWrapper, training.VmapWrapper, training.EvalWrapper
+
+
+def names() -> list[str]:
+    # Not the registry's own list, which lacks the tasks that a user has registered.
+    return [*dm_control_suite.ALL_ENVS, *locomotion.ALL_ENVS, *manipulation.ALL_ENVS]
+
+
+def from_name(name: str, options: Mapping[str, Any]) -> Env:
+    """Takes `domain_randomization` and the fields of the task's config."""
+    if name not in names():
+        raise ValueError(f"Playground has no task {name!r}. {checks.suggest(name, names())}")
+    config = configured(f"playground/{name}", registry.get_default_config(name), options)
+    if (randomize := check_randomization(options)) is True:
+        randomize = _registered_randomizer(name)
+    with jax.ensure_compile_time_eval():
+        task = registry.load(name, config)
+    return from_object(task, {OPTION: randomize})
+
+
+def from_object(source: Any, options: Mapping[str, Any]) -> Env:
+    """The training wrappers are taken off, and their episode length and action repeat kept."""
+    check_options(type(source).__name__, options, EPISODE_OPTIONS | {OPTION: None})
+    if (randomize := check_randomization(options)) is True:
+        raise ValueError(
+            f"{OPTION} is True, and env is an object, which has no name to look up; "
+            "pass the function, such as mujoco_playground.registry.get_domain_randomizer(name)."
+        )
+    task, found = _unwrap(source)
+    if (impl := task.mjx_model.impl.value) != "jax":
+        raise ValueError(
+            f"env was loaded with impl {impl!r}, whose environments share one state; "
+            "load it with config_overrides={'impl': 'jax'}."
+        )
+    config = getattr(task.unwrapped, "_config", {})
+    settings = {name: config.get(name, default) for name, default in EPISODE_OPTIONS.items()}
+    settings |= {**found, **options}
+    length, repeats = (checks.count(name, settings[name]) for name in EPISODE_OPTIONS)
+    env = PlaygroundEnv(task, length, randomize or None)
+    return env if repeats == 1 else ActionRepeat(env, repeats)
+
+
+def _registered_randomizer(name: str) -> Any:
+    with contextlib.redirect_stdout(io.StringIO()):  # It prints where it finds none.
+        randomize = registry.get_domain_randomizer(name)
+    if randomize is None:
+        raise ValueError(
+            f"{OPTION} is True, and Playground has no randomiser for {name}; "
+            "give your own function, (model, rng) -> (model, in_axes), or leave it out."
+        )
+    return randomize
+
+
+def _unwrap(env: Any) -> tuple[Any, dict[str, Any]]:
+    if not isinstance(env, wrapper.Wrapper | brax.Wrapper):
+        return env, {}
+    if isinstance(env, wrapper.BraxDomainRandomizationVmapWrapper):
+        raise ValueError(
+            "env holds a BraxDomainRandomizationVmapWrapper, which is batched; "
+            f"pass one unbatched environment, with env_options={{{OPTION!r}: your_function}}."
+        )
+    inner, found = _unwrap(env.env)
+    if isinstance(env, training.EpisodeWrapper):
+        return inner, {name: getattr(env, name) for name in EPISODE_OPTIONS}
+    if isinstance(env, _TAKEN_OFF):
+        return inner, found
+    users_wrapper = copy.copy(env)
+    users_wrapper.env = inner
+    return users_wrapper, found

@@ -1,0 +1,4 @@
+algorithm: ppo
+env: playground/CartpoleBalance
+total_timesteps: 307_200
+schedules: {learning_rate: linear}

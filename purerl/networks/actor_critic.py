@@ -86,7 +86,7 @@ class ActorCritic(Networks):
             return encoder
         if encoder is not None and is_recurrent(encoder):
             raise ValueError("recurrent is set, and networks['encoder'] is recurrent; keep one.")
-        return RecurrentEncoder(encoder, *self._cell, hidden_layers(cfg)[1])
+        return RecurrentEncoder(encoder, *self._cell, hidden_layers(cfg)[1], cfg.compute_dtype)
 
     def _init_role(self, role: str, key: jax.Array, features: Features) -> Params:
         output, params = self._init_module(role, key, getattr(features, role))

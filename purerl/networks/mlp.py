@@ -9,6 +9,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from purerl.networks.precision import product_in
 from purerl.ops.dense import dense_product
 from purerl.ops.initializers import lecun_matrices, orthogonal_matrices, uniform_layers
 
@@ -26,6 +27,7 @@ class MLP(nn.Module):
         spectral_norm: Divide the weights of a last layer of width 1 by their length.
         layer_norm: Normalise each hidden layer before its activation.
         squashed: End with a tanh.
+        compute_dtype: What the layers multiply in: "float32" or "bfloat16".
     """
 
     hidden_sizes: tuple[int, ...]
@@ -36,6 +38,7 @@ class MLP(nn.Module):
     spectral_norm: bool = False
     layer_norm: bool = False
     squashed: bool = False
+    compute_dtype: str = "float32"
 
     @nn.compact
     def __call__(self, *inputs: Any) -> jax.Array:
@@ -54,7 +57,9 @@ class MLP(nn.Module):
         kernel = layer["kernel"]
         if self.spectral_norm and index == len(self.hidden_sizes):
             kernel = kernel / jnp.linalg.norm(kernel)
-        return dense_product(x, kernel) + layer["bias"]
+        is_plain = self.compute_dtype == "float32"
+        product = dense_product if is_plain else product_in(self.compute_dtype)
+        return product(x, kernel) + layer["bias"]
 
     @nn.nowrap
     def _finish(self, x: jax.Array) -> jax.Array:

@@ -4,7 +4,6 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax.lax import stop_gradient
@@ -28,7 +27,7 @@ _LOG_DEVIATION_RANGE = (-5.0, 2.0)
 class QNetworks(Networks):
     """`q` and `greedy` take the features of one observation."""
 
-    def __init__(self, cfg: Config, spec: EnvSpec, built_in: Mapping[str, nn.Module]) -> None:
+    def __init__(self, cfg: Config, spec: EnvSpec, built_in: Mapping[str, MLP]) -> None:
         super().__init__(cfg, spec, built_in)
         for role in self.recurrent_roles:
             raise ValueError(

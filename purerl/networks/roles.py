@@ -12,6 +12,7 @@ from purerl.core import checks, spaces
 from purerl.core.config import Config
 from purerl.core.env import EnvSpec
 from purerl.networks.cnn import CNN
+from purerl.networks.mlp import MLP
 from purerl.networks.recurrent import first_memory, is_recurrent
 from purerl.networks.views import Features, View
 from purerl.ops.lanes import lane_by_lane_on_cpu
@@ -25,7 +26,7 @@ class Networks:
     Memory is a dict with an entry for each recurrent role, or None if there is none.
     """
 
-    def __init__(self, cfg: Config, spec: EnvSpec, built_in: Mapping[str, nn.Module]) -> None:
+    def __init__(self, cfg: Config, spec: EnvSpec, built_in: Mapping[str, MLP]) -> None:
         known = ("encoder", *built_in)
         for role in cfg.networks:
             if role not in known:
@@ -33,7 +34,8 @@ class Networks:
                     f"networks has the unknown role {role!r}. {checks.suggest(role, known)}"
                 )
         self.spec, self.view = spec, View(cfg, spec)
-        self.modules = {**built_in, **cfg.networks}
+        own = {role: mlp.clone(compute_dtype=cfg.compute_dtype) for role, mlp in built_in.items()}
+        self.modules: dict[str, nn.Module] = {**own, **cfg.networks}
         if (encoder := self._encoder(cfg)) is not None:
             self.modules["encoder"] = encoder
         self.roles = tuple(role for role in known if role in self.modules)
@@ -73,8 +75,9 @@ class Networks:
     def _encoder(self, cfg: Config) -> nn.Module | None:
         if cfg.conv_layers and "encoder" in cfg.networks:
             raise ValueError("conv_layers and networks['encoder'] are both set; keep one.")
-        cnn = CNN(cfg.conv_layers, hidden_layers(cfg)[1]) if cfg.conv_layers else None
-        return cfg.networks.get("encoder", cnn)
+        if cfg.conv_layers:
+            return CNN(cfg.conv_layers, hidden_layers(cfg)[1], cfg.compute_dtype)
+        return cfg.networks.get("encoder")
 
     def _apply(self, role: str, params: Any, *inputs: Any) -> Any:
         return self.modules[role].apply({"params": params}, *inputs)

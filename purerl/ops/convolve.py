@@ -14,4 +14,5 @@ def convolve(images: jax.Array, kernel: jax.Array, strides: Any, *rest: Any, **n
     rows, columns = images.shape[1] - height + 1, images.shape[2] - width + 1
     wide = jnp.concatenate([images[:, :, j : j + columns : across] for j in range(width)], -1)
     patches = jnp.concatenate([wide[:, i : i + rows : down] for i in range(height)], -1)
-    return patches @ kernel.reshape(-1, outputs)
+    sums = named.get("preferred_element_type")
+    return jnp.matmul(patches, kernel.reshape(-1, outputs), preferred_element_type=sums)

@@ -14,6 +14,7 @@ from purerl.core.env import EnvSpec
 from purerl.core.rollout import RESET_ONLY, Rollout
 from purerl.networks.deep_sets import DeepSets
 from purerl.networks.mlp import MLP
+from purerl.networks.precision import product_in
 from purerl.networks.roles import check_size, hidden_layers
 from purerl.ops.chunks import mean_in_chunks
 from purerl.ops.descent import Descent
@@ -37,7 +38,7 @@ class Discriminator:
         built_in: Any = MLP(sizes, activation, 1, initialization=cfg.initialization)
         if row_sizes := cfg.discriminator_row_sizes:
             built_in = DeepSets(row_sizes, sizes, 1, activation, cfg.initialization)
-        self._module = cfg.networks.get(ROLE, built_in)
+        self._module = cfg.networks.get(ROLE, built_in.clone(compute_dtype=cfg.compute_dtype))
         self._as_input = partial(self.source.as_input, as_set=isinstance(self._module, DeepSets))
         own = {ROLE: _own(cfg.optimizer)}, {ROLE: _own(cfg.learning_rate)}
         self._descent = Descent(*own, cfg.max_grad_norm)
@@ -142,7 +143,8 @@ class Discriminator:
     def _logits(self, params: Any, rows: jax.Array) -> jax.Array:
         logits: Any
         if type(self._module) is DeepSets:
-            logits = deep_sets_on_batch(params[ROLE], self._module.activation, rows)
+            product = product_in(self._module.compute_dtype)
+            logits = deep_sets_on_batch(params[ROLE], self._module.activation, rows, product)
         else:
             logits = jax.vmap(partial(self._module.apply, {"params": params[ROLE]}))(rows)
         return logits.ravel().astype(jnp.float32)

@@ -1,5 +1,7 @@
 """The gymnax and Brax adapters."""
 
+import sys
+
 import gymnax
 import jax
 import jax.numpy as jnp
@@ -124,6 +126,12 @@ def test_a_wrong_id_or_option_is_named_before_compiling(env, options, message, c
     with pytest.raises(ValueError, match=message):
         purerl.make_train(tiny(env, env_options=options))
     assert not compilations
+
+
+def test_without_playground_its_ids_say_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "mujoco_playground", None)
+    with pytest.raises(ValueError, match=r'pip install "purerl\[playground\]"'):
+        purerl.make_train(purerl.preset("ppo-playground-cartpole"))
 
 
 def test_an_option_that_bounds_the_actions_can_be_set_but_not_vmapped():

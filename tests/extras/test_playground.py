@@ -19,7 +19,7 @@ import purerl
 from purerl.cli.main import main
 from purerl.envs.registry import checked_env
 from purerl.experiment.rendering import file_kinds
-from tests.probes import all_finite, always, lane, tiny
+from tests.probes import all_finite, always, lane, slow, tiny
 
 KEY = jax.random.key(0)
 CARTPOLE, SCALES = "playground/CartpoleBalance", "playground/Scales"
@@ -106,8 +106,9 @@ def test_cartpole_follows_mujoco_and_has_time_limits_final_observations_and_fres
     np.testing.assert_allclose(rows.next_obs[3, [0, 3, 4]], [data.qpos[0], *data.qvel], atol=1e-4)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("name", dm_control_suite.ALL_ENVS)
+@pytest.mark.parametrize(
+    "name", [name if name == "ReacherEasy" else slow(name) for name in dm_control_suite.ALL_ENVS]
+)
 def test_every_dm_control_task_keeps_the_contract(name):
     env = checked_env(f"playground/{name}", {})
     assert env.max_episode_steps == 1000
@@ -280,7 +281,8 @@ def test_without_opengl_rendering_says_what_to_set(tmp_path, monkeypatch):
 
 
 RENDER = """
-import sys, purerl
+import sys, jax, purerl
+jax.config.update("jax_disable_most_optimizations", True)
 cfg = purerl.PPOConfig(env="playground/CartpoleSwingup", env_options={"action_repeat": 5})
 purerl.render(cfg, None, sys.argv[1], greedy=False, max_steps=20)
 """

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import jax
+import mujoco
 
 from purerl.core import checks
 from purerl.core.env import Env
@@ -25,6 +26,10 @@ with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings():
     from mujoco_playground import dm_control_suite, locomotion, manipulation, registry, wrapper
 
 _TAKEN_OFF = wrapper.BraxAutoResetWrapper, training.VmapWrapper, training.EvalWrapper
+
+# Playground 0.2's reacher compares versions as text, and so calls this old name from MuJoCo 3.10.
+if not hasattr(mujoco.MjSpec, "find_body"):
+    mujoco.MjSpec.find_body = mujoco.MjSpec.body
 
 
 def names() -> list[str]:

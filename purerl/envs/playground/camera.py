@@ -1,8 +1,8 @@
 """Pictures of a MuJoCo model, through OpenGL."""
 
+import atexit
 import os
 import warnings
-import weakref
 from typing import Any
 
 import mujoco
@@ -24,8 +24,8 @@ class Camera:
                 "Without a display, install libEGL or libOSMesa, and set MUJOCO_GL=egl or "
                 "MUJOCO_GL=osmesa before Python starts."
             ) from error
-        # Left to the interpreter's exit, it would outlive OpenGL.
-        weakref.finalize(self, self._renderer.close)
+        # Registered last, it runs first: before MuJoCo shuts OpenGL down.
+        atexit.register(self._renderer.close)
         # Without a GPU, these two are most of a picture's cost.
         for effect in (mujoco.mjtRndFlag.mjRND_SHADOW, mujoco.mjtRndFlag.mjRND_REFLECTION):
             self._renderer.scene.flags[effect] = False

@@ -116,6 +116,12 @@ def test_every_dm_control_task_keeps_the_contract(name):
     assert all(extra.shape == () for extra in env.spec.extras.values())
 
 
+def test_a_run_traces_with_x64_on():
+    with jax.enable_x64(True):
+        state = jax.eval_shape(purerl.make_train(tiny(CARTPOLE)), KEY).state
+    assert {x.dtype.name for x in jax.tree.leaves(state.params)} == {"float32"}
+
+
 def test_the_default_config_sets_the_limit_and_the_repeat(monkeypatch):
     def repeating():
         return config_dict.create(**default_config().to_dict() | {"action_repeat": 4})

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from purerl.core.env import Env, TimeStep
@@ -45,7 +46,7 @@ class PlaygroundEnv(Env):
         return state, state.task.obs
 
     def step(self, key: jax.Array, state: Any, action: jax.Array) -> tuple[Any, TimeStep]:
-        state = self._step(state, action)
+        state = self._step(state, jnp.asarray(action, float))  # With x64 on, MJX needs float64.
         now = state.task
         extras = {name: value for name, value in now.metrics.items() if name != "reward"}
         return state, TimeStep(now.obs, now.reward, now.done, extras=extras)

@@ -18,8 +18,9 @@ test-devices: $(READY)
 test-extras: .venv-extras/.ready
 	.venv-extras/bin/python -m tests.loopback -n 2 --dist loadfile tests/extras
 
-test-slow: $(READY)
+test-slow: $(READY) .venv-extras/.ready
 	$(BIN)/python -m pytest -n 2 -m slow
+	.venv-extras/bin/python -m pytest -m slow tests/extras
 
 test-isaaclab test-mjlab: test-%: .venv-simulators/%/.ready
 	MUJOCO_GL=disable .venv-simulators/$*/bin/python -m pytest -m 'simulator(name="$*")' tests/adapters

@@ -16,7 +16,6 @@ from purerl.networks.deep_sets import DeepSets
 from purerl.networks.mlp import MLP
 from purerl.networks.precision import product_in
 from purerl.networks.roles import check_size, hidden_layers
-from purerl.ops.chunks import mean_in_chunks
 from purerl.ops.descent import Descent
 from purerl.ops.finite import row_weights, zero_nonfinite
 from purerl.ops.lanes import lane_by_lane_on_cpu
@@ -113,11 +112,11 @@ class Discriminator:
 
     def loss(self, params: Any, ours: Any, theirs: jax.Array) -> tuple[jax.Array, Metrics]:
         """`ours` has `(rows, weights)` from the rollout, and perhaps from the replay."""
-        loss, terms = mean_in_chunks(self._terms, params, (ours, theirs))
+        loss, terms = jax.tree.map(jnp.mean, self._terms(params, ours, theirs))
         return loss + self.cfg._penalty(params), terms
 
-    def _terms(self, params: Any, sides: Any) -> tuple[jax.Array, Metrics]:
-        cfg, (ours, theirs) = self.cfg, sides
+    def _terms(self, params: Any, ours: Any, theirs: jax.Array) -> tuple[jax.Array, Metrics]:
+        cfg = self.cfg
         expert, pull_back = jax.vjp(partial(self._logits, params), theirs)
         judged = [(self._logits(params, rows), weight) for rows, weight in ours]
         loss: Any = sum(weight * jax.vmap(cfg.judge)(x, expert) for x, weight in judged) / len(ours)

@@ -8,7 +8,6 @@ import jax.numpy as jnp
 
 from purerl.core.agent import Metrics, TrainState
 from purerl.core.config import Config, Count
-from purerl.ops.chunks import mean_in_chunks
 from purerl.ops.descent import Descent, Loss
 from purerl.ops.finite import row_weights
 from purerl.ops.shuffle import permutations, row_taker
@@ -73,7 +72,8 @@ def fit_minibatches(
         return losses.mean(), by_row
 
     def whole_loss(params: Any, epoch: jax.Array) -> tuple[jax.Array, Metrics]:
-        return mean_in_chunks(jax.vmap(weighted, (None, 0)), params, table)
+        # Means at once, since a loop of many epochs would keep every row's terms.
+        return jax.tree.map(jnp.mean, jax.vmap(weighted, (None, 0))(params, table))
 
     loss: Loss
     if cfg.num_minibatches == 1:  # There is nothing to shuffle.

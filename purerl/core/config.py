@@ -93,7 +93,7 @@ class Config(FrozenTree):
     summed over environments.
 
     Attributes:
-        env: An id such as "gymnax/CartPole-v1", an `Env`, or a gymnax or Brax environment.
+        env: An id such as "gymnax/CartPole-v1", an `Env`, or a gymnax, Brax or Playground one.
         env_options: Keyword arguments for `make_env`.
         total_timesteps: The length of the run, rounded up to whole iterations.
         num_envs: Environments that run side by side.

@@ -4,11 +4,15 @@ Its layers are narrow, so with the batch first every row is shorter than a CPU's
 gradient takes five times as long.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+
+# A large batch of small sets goes one row at a time, whose activations stay in the cache.
+LARGE_BATCH, _FEW_ROWS = 4096, 8
 
 
 def deep_sets_on_batch(
@@ -20,15 +24,24 @@ def deep_sets_on_batch(
     """`vmap` of `DeepSets` over `[batch, rows, columns]`."""
     batch, rows, columns = sets.shape
 
-    def hidden(layers: Any, x: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
-        *first, last = (layers[f"Dense_{index}"] for index in range(len(layers)))
-        for layer in first:
-            x = activation(product(layer["kernel"].T, x) + layer["bias"][:, None])
-        return x, last["kernel"].T, last["bias"][:, None]
+    def affine(layer: Any, x: jax.Array, terms: int = 1) -> jax.Array:
+        return product(layer["kernel"].T, x) + terms * layer["bias"][:, None]
 
-    x, kernel, bias = hidden(params["rows"], sets.T.reshape(columns, rows * batch))
-    # The last layer on the rows is linear, so it can follow their sum.
-    x, kernel, bias = hidden(
-        params["head"], product(kernel, x.reshape(len(x), rows, batch).sum(1)) + rows * bias
+    def hidden(layers: list[Any], x: jax.Array) -> jax.Array:
+        for layer in layers:
+            x = activation(affine(layer, x))
+        return x
+
+    (*on_rows, last_on_rows), (*head, last) = (
+        [layers[f"Dense_{index}"] for index in range(len(layers))]
+        for layers in (params["rows"], params["head"])
     )
-    return (product(kernel, x) + bias).T
+    if batch >= LARGE_BATCH and rows <= _FEW_ROWS:
+        # The barrier has XLA move the transposing out of a loop of gradient steps.
+        by_row = jax.lax.optimization_barrier([sets[:, row].T for row in range(rows)])
+        pooled = functools.reduce(jnp.add, (hidden(on_rows, x) for x in by_row))
+    else:
+        x = hidden(on_rows, sets.T.reshape(columns, rows * batch))
+        pooled = x.reshape(len(x), rows, batch).sum(1)
+    # The last layer on the rows is linear, so it can follow their sum.
+    return affine(last, hidden(head, affine(last_on_rows, pooled, rows))).T

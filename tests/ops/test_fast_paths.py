@@ -13,16 +13,17 @@ from scipy import stats
 
 import purerl
 from purerl.core.steps import row_maker
-from purerl.ops import chunks, predraw, shuffle
+from purerl.ops import predraw, shuffle
 from purerl.ops.convolve import convolve
 from purerl.ops.dense import dense_product
 from purerl.ops.descent import Descent
 from purerl.ops.finite import finite_gradient
 from purerl.ops.initializers import lecun_matrices, orthogonal_matrices
 from purerl.ops.keys import light_key, standard_key
-from purerl.ops.lanes import same_in_every_lane, when
+from purerl.ops.lanes import for_each_row, same_in_every_lane, when
 from purerl.ops.next_values import next_values
-from purerl.ops.sets import deep_sets_on_batch
+from purerl.ops.optimizers import adam
+from purerl.ops.sets import LARGE_BATCH, deep_sets_on_batch
 
 KEY = jax.random.key(0)
 rng = np.random.default_rng(0)
@@ -32,26 +33,31 @@ def normal(*shape):
     return rng.normal(size=shape).astype(np.float32)
 
 
-@pytest.mark.parametrize("count", [4 * chunks.ROWS, 4 * chunks.ROWS + 3])
-def test_mean_in_chunks(count):
-    def terms(params, row):
-        loss = jnp.sin(row @ params["w"])
-        return loss, {"twice": 2 * loss}
+def test_adam_with_one_division():
+    def after_three_steps(optimizer):
+        state = optimizer.init({"w": normal(3)})
+        for scale in (1.0, -3.0, 1e-4):
+            updates, state = optimizer.update({"w": scale * normal(3)}, state)
+        return updates, state
 
-    def plain(params, rows):
-        return jax.tree.map(jnp.mean, terms(params, rows))
-
-    arguments = {"w": normal(3)}, normal(count, 3)
-    ours, theirs = (
-        jax.jit(jax.value_and_grad(mean, has_aux=True))(*arguments)
-        for mean in (lambda *a: chunks.mean_in_chunks(terms, *a), plain)
-    )
-    chex.assert_trees_all_close(ours, theirs, atol=1e-6)
+    ours, theirs = (jax.jit(lambda f=f: after_three_steps(f(0.1)))() for f in (adam, optax.adam))
+    chex.assert_trees_all_close(ours, theirs, rtol=1e-4)
 
 
-@pytest.mark.parametrize(("row_sizes", "hidden_sizes"), [((4, 3, 2), (5, 6)), ((3,), ())])
-def test_deep_sets_on_batch(row_sizes, hidden_sizes):
-    module, sets = purerl.DeepSets(row_sizes, hidden_sizes, 2), normal(9, 5, 7)
+def test_a_batch_of_one_without_its_axis():
+    def function(x, memory):
+        return {"sum": x.sum(), "constant": 1.0}, memory
+
+    rows = normal(1, 3), None
+    chex.assert_trees_all_equal(for_each_row(function)(*rows), jax.vmap(function)(*rows))
+
+
+@pytest.mark.parametrize(
+    ("row_sizes", "hidden_sizes", "batch"),
+    [((4, 3, 2), (5, 6), 9), ((3,), (), 9), ((4, 3), (5,), LARGE_BATCH)],
+)
+def test_deep_sets_on_batch(row_sizes, hidden_sizes, batch):
+    module, sets = purerl.DeepSets(row_sizes, hidden_sizes, 2), normal(batch, 5, 7)
     variables = jax.jit(module.init)(KEY, sets[0])
     ours = jax.jit(deep_sets_on_batch, static_argnums=1)(variables["params"], nn.tanh, sets)
     plain = jax.jit(jax.vmap(module.apply, (None, 0)))(variables, sets)

@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: demo test test-devices test-extras test-slow test-isaaclab test-mjlab test-isaacgym lint notebooks benchmark
+.PHONY: demo test test-devices test-extras test-slow test-isaaclab test-mjlab test-isaacgym lint notebooks benchmark benchmark-gpu
 
 demo: $(READY)
 	$(BIN)/purerl train ppo-cartpole --seeds 4
@@ -39,6 +39,11 @@ notebooks: $(READY)
 
 benchmark: $(READY)
 	$(BIN)/python -m benchmarks.race $(ARGS)
+
+benchmark-gpu: $(READY)
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[cuda]"
+	$(BIN)/python -m benchmarks.race --rounds 3 --cold-starts 1 \
+		ppo-cartpole ppo-cartpole-x64 ppo-cartpole-x2048 ppo-breakout-x256
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)

@@ -17,7 +17,7 @@ import numpy as np
 from benchmarks.peers import peer_python
 from benchmarks.table import print_table, with_quartiles
 from benchmarks.worker import Worker
-from benchmarks.workloads import WORKLOADS
+from benchmarks.workloads import ACCELERATOR_WORKLOADS, WORKLOADS
 
 
 def race(name, rounds, cold_starts):
@@ -63,7 +63,9 @@ def race(name, rounds, cold_starts):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", help=f"default: all of {', '.join(WORKLOADS)}")
+    parser.add_argument(
+        "workloads", nargs="*", help=f"default: those for a CPU, of {', '.join(WORKLOADS)}"
+    )
     parser.add_argument("--rounds", type=int, default=15, help="timed runs of each contestant")
     parser.add_argument("--cold-starts", type=int, default=3, help="processes that share them")
     args = parser.parse_args()
@@ -75,7 +77,7 @@ def main():
     # The workers share one accelerator, so neither may take it all.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     rows = []
-    for name in args.workloads or WORKLOADS:
+    for name in args.workloads or [name for name in WORKLOADS if name not in ACCELERATOR_WORKLOADS]:
         rows.append(race(name, args.rounds, args.cold_starts))
         print(f"{name}: {rows[-1]['times as fast']}", file=sys.stderr, flush=True)
     print(

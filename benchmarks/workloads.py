@@ -88,6 +88,13 @@ WORKLOADS["ppo-breakout"] = PPOWorkload(
     "Breakout-MinAtar", 64, 64, 4, 4, iterations=10, hidden_sizes=(256, 256), learning_rate=1e-3
 )
 
+# Too large for a CPU, so they run only when they are named.
+ACCELERATOR_WORKLOADS = {
+    f"{name}-x{seeds}": dataclasses.replace(WORKLOADS[name], seeds=seeds)
+    for name, seeds in (("ppo-cartpole", 64), ("ppo-cartpole", 2048), ("ppo-breakout", 256))
+}
+WORKLOADS |= ACCELERATOR_WORKLOADS
+
 for name, small in {
     "dqn-cartpole": ReplayWorkload("DQN", "CartPole-v1", 8, iterations=5_000),
     "sac-pendulum": ReplayWorkload("SAC", "Pendulum-v1", 1, iterations=5_000),

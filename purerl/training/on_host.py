@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import numpy as np
 
 from purerl.core.agent import Metrics, TrainState
 from purerl.core.config import Config
@@ -21,8 +22,9 @@ class OnHost:
     def __init__(self, host: CheckedHost, cfgs: list[Config]) -> None:
         self._host, (self._cfg,) = host, cfgs
 
-    def start(self, keys: list[jax.Array], warm: list[TrainState | None]) -> None:
-        self._run = HostRun(self._cfg, start_on_host(self._host, self._cfg, keys[0], warm[0]))
+    def start(self, seeds: np.ndarray, warm: list[TrainState | None]) -> None:
+        key = jax.random.key(seeds[0])
+        self._run = HostRun(self._cfg, start_on_host(self._host, self._cfg, key, warm[0]))
 
     def restore(self, paused: Paused) -> None:
         self._run = HostRun(self._cfg, unstack(paused)[0])

@@ -33,8 +33,8 @@ class OnThreads:
         self._env, self._cfgs = env, cfgs
         self._pool = ThreadPoolExecutor(1)
 
-    def start(self, keys: list[jax.Array], warm: list[TrainState | None]) -> None:
-        lanes = zip(self._cfgs, keys, warm, strict=True)
+    def start(self, seeds: np.ndarray, warm: list[TrainState | None]) -> None:
+        lanes = zip(self._cfgs, map(jax.random.key, seeds), warm, strict=True)
         self._runs = [start_run(self._env, *lane) for lane in lanes]
 
     def restore(self, paused: Paused) -> None:

@@ -112,8 +112,7 @@ class PacedSeeds:
 
     def start(self, warm: Sequence[TrainState | None] = ()) -> None:
         self._progress.compiling()
-        keys = [jax.random.key(np.uint32(seed)) for seed in self._seeds]
-        self.placed.start(keys, list(warm) or [None] * len(keys))
+        self.placed.start(np.array(self._seeds, np.uint32), list(warm) or [None] * len(self._seeds))
 
     def restore(self, paused: Paused, history: History) -> None:
         self.iteration = int(paused.run.state.iteration[0])

@@ -33,10 +33,10 @@ class Vmapped:
         self._env, self._cfgs = env, cfgs
         self.seconds_moving = 0.0
 
-    def start(self, keys: list[jax.Array], warm: list[TrainState | None]) -> None:
+    def start(self, seeds: np.ndarray, warm: list[TrainState | None]) -> None:
         self._runs = []
         for lanes in self._compile_for_groups():
-            starts = self._sent(stack([(keys[lane], warm[lane]) for lane in lanes]))
+            starts = self._sent((seeds[lanes], stack([warm[lane] for lane in lanes])))
             runs = _start_all(self._env, self._mesh, *self._configs(lanes), *starts)
             self._runs.append(self._waiting(runs))
 
@@ -120,11 +120,11 @@ class Vmapped:
 
 
 @partial(jax.jit, static_argnums=(0, 1))
-def _start_all(env: Any, mesh: Mesh, common: Any, cfgs: Any, keys: jax.Array, warm: Any) -> Paused:
-    def start(cfg: Config | None, key: jax.Array, warm: TrainState | None) -> Paused:
-        return start_run(env, cfg or common, key, warm)
+def _start_all(env: Any, mesh: Mesh, common: Any, cfgs: Any, seeds: Any, warm: Any) -> Paused:
+    def start(cfg: Config | None, seed: jax.Array, warm: TrainState | None) -> Paused:
+        return start_run(env, cfg or common, jax.random.key(seed), warm)
 
-    return on_lanes_and_shards(start, mesh)(cfgs, keys, warm)
+    return on_lanes_and_shards(start, mesh)(cfgs, seeds, warm)
 
 
 @partial(jax.jit, static_argnums=(0, 1), donate_argnums=4)

@@ -11,6 +11,8 @@ RAY_ON_LOOPBACK = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9",
 }
+# The workers must round as this process does, and may start slowly beside other tests.
+WORKERS = {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1", "RAY_raylet_start_wait_time_s": "180"}
 NODE = {"node_ip_address": "127.0.0.1", "resources": {"TPU": 0}, "include_dashboard": False}
 
 
@@ -21,7 +23,7 @@ def ray_cluster(only_loopback):
         home = stack.enter_context(tempfile.TemporaryDirectory())
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         own = {"HOME": home, "RAY_TMPDIR": home, "PYTHONPATH": os.getcwd()}
-        for name, value in (RAY_ON_LOOPBACK | own).items():
+        for name, value in (RAY_ON_LOOPBACK | WORKERS | own).items():
             patch.setenv(name, value)
         import ray
         from ray.cluster_utils import Cluster

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import jax
+
 from purerl.cli.main import Parser
 from purerl.core.paths import as_path
 from purerl.experiment.config_files import config_from, naming, settings_in
@@ -20,6 +22,8 @@ def main(parser: Parser, arguments: list[str]) -> None:
     add("--ray", metavar="ADDRESS", help="train on the Ray cluster whose head is at HOST:PORT")
     parsed = parser.parse(arguments)
 
+    if parsed.ray is not None:  # Ray may give this machine's GPU to a task.
+        jax.config.update("jax_platforms", "cpu")
     path = as_path("FILE", parsed.file)
     content = read_yaml(path)
     with naming(path):

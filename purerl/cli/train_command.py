@@ -7,6 +7,7 @@ import warnings
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
 from purerl.cli.default_folders import last_folder, new_folder
@@ -23,7 +24,7 @@ from purerl.experiment.config_files import config_from, naming, preset_names, se
 from purerl.experiment.loading import SavedPolicies
 from purerl.experiment.runs import run
 from purerl.experiment.yaml_text import read_yaml
-from purerl.training import processes
+from purerl.training.processes import Team, are_several
 from purerl.training.seeds import seed_list
 from purerl.training.stacking import stack
 
@@ -47,7 +48,12 @@ def main(parser: Parser, arguments: list[str]) -> None:
         raise ValueError("--coordinator needs one folder for all processes; add --out DIR.")
     join_processes(parsed)
     read = _from_file if is_run else _config
-    cfg, name = processes.together(lambda: read(source, given_fields(parsed)))
+    cfg, name = Team(are_several()).together(lambda: read(source, given_fields(parsed)))
+    if are_several() and cfg.num_devices == 1:
+        raise ValueError(
+            "num_devices is 1, so the processes would share nothing; "
+            f"add --num-devices {jax.device_count()}."
+        )
     if parsed.out is not None:
         _train(cfg, as_path("--out", parsed.out), parsed)
     elif parsed.resume:
@@ -58,21 +64,22 @@ def main(parser: Parser, arguments: list[str]) -> None:
 
 
 def _train(cfg: Config, folder: Path, parsed: argparse.Namespace) -> None:
-    seeds, state = processes.from_leader(lambda: _seeds(cfg, parsed, folder)), None
+    team = Team.of(cfg)
+    seeds, state = team.from_leader(lambda: _seeds(cfg, parsed, folder)), None
     if parsed.checkpoint is not None:
-        state = processes.from_leader(lambda: _warm_start(cfg, parsed.checkpoint, seeds))
+        state = team.from_leader(lambda: _warm_start(cfg, parsed.checkpoint, seeds))
     every = parsed.checkpoint_every
     try:
         result = run(cfg, folder, seeds, state=state, checkpoint_every=every, resume=parsed.resume)
     except (KeyboardInterrupt, SystemExit):
-        if processes.are_several():
+        if team.is_joint:
             print("Stopped. To go on, add --resume to the same commands.", file=sys.stderr)
         elif (folder / folders.RUN).exists():
             flags = "--resume" + (f" --checkpoint-every {every:.0f}" if every else "")
             command = f"purerl train {shlex.quote(str(folder))} {flags}"
             print(f"Stopped. To go on: {command}", file=sys.stderr)
         raise
-    if not processes.is_leader():
+    if not team.is_leader:
         return
 
     metric = "eval_return" if cfg.eval_episodes else "episode_return"

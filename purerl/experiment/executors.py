@@ -25,6 +25,11 @@ def check_executor(executor: Any) -> None:
             f"executor is {executor!r}; pass an object with submit(function, *args), "
             "such as purerl.RayExecutor(address)."
         )
+    if (pool := getattr(executor, "_mp_context", None)) and pool.get_start_method() == "fork":
+        raise ValueError(
+            "executor forks its workers, in which JAX hangs; "
+            "give it mp_context=multiprocessing.get_context('spawn')."
+        )
 
 
 def train_elsewhere(

@@ -19,6 +19,7 @@ from purerl.experiment import disk
 from purerl.experiment.config_files import config_as_yaml
 from purerl.experiment.formats import FORMAT, check_format
 from purerl.experiment.plain_values import as_plain, config_as_plain, describe
+from purerl.training.processes import are_several
 
 RUN, SWEEP, CONFIG = "run.json", "sweep.json", "config.yaml"
 _LOCK = ".lock"
@@ -28,6 +29,11 @@ _PACKAGES = "purerl brax flax gymnax jax jaxlib mujoco numpy optax orbax-checkpo
 @contextlib.contextmanager
 def claimed(folder: Path, manifest: str) -> Iterator[None]:
     """Keeps other processes out. The folder must be empty or have this manifest."""
+    if are_several() and jax.process_index():  # Orbax would save no arrays, and say nothing.
+        raise ValueError(
+            f"Only process 0 of jax.distributed can write {folder}; set num_devices above 1 for "
+            "one joint run, or start separate runs without jax.distributed."
+        )
     if is_occupied(folder) and not (folder / manifest).exists():
         kind = manifest.removesuffix(".json")
         raise FileExistsError(f"{folder} exists and is not a {kind}; choose a new or empty folder.")

@@ -32,9 +32,9 @@ def check_same(model: bytes, named: NamedPolicy, state: TrainState) -> None:
         with jax.default_matmul_precision("highest"):  # A GPU would round to 10 bits.
             memory, action = policy.step(memory, obs, first=first)
         expected = jax.device_get(named.name_outputs(memory, action))
-        _compare(session.run(None, inputs), named.outputs, expected, _ROWS)
-    alone = jax.tree.map(lambda x: x[:1], inputs)  # Another batch size must run too.
-    _compare(session.run(None, alone), named.outputs, expected, 1)
+        _compare(session.run(None, inputs), named.outputs, expected)
+    alone = [session.run(None, {k: x[[row]] for k, x in inputs.items()}) for row in range(_ROWS)]
+    _compare([np.concatenate(rows) for rows in zip(*alone, strict=True)], named.outputs, expected)
 
 
 def _session(model: bytes) -> Any:
@@ -64,18 +64,18 @@ def _observations(space: Any, moments: Any) -> Any:
     return jax.tree.map_with_path(draw, space)
 
 
-def _compare(outputs: list[np.ndarray], names: list[str], expected: Arrays, rows: int) -> None:
+def _compare(outputs: list[np.ndarray], names: list[str], expected: Arrays) -> None:
     for name, found in zip(names, outputs, strict=True):
-        wanted = expected[name][:rows]
+        wanted = expected[name]
         if (found.shape, found.dtype) != (wanted.shape, wanted.dtype):
             raise ValueError(
                 f"its {name} is {found.dtype}{list(found.shape)}, "
                 f"and make_policy's is {wanted.dtype}{list(wanted.shape)}"
             )
         limit = _TOLERANCE * max(1, np.abs(wanted).max()) if wanted.dtype.kind == "f" else 0
-        gaps = np.abs(found.astype(float) - wanted).reshape(rows, -1).max(1)
+        gaps = np.abs(found.astype(float) - wanted).reshape(_ROWS, -1).max(1)
         if (wrong := np.sum(~(gaps <= limit))) > _SPARE_ROWS:
             raise ValueError(
                 f"its {name} differs from make_policy's by up to {gaps.max():.2g}, "
-                f"on {wrong} of {rows} observations"
+                f"on {wrong} of {_ROWS} observations"
             )

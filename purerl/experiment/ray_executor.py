@@ -4,6 +4,8 @@ import socket
 from collections.abc import Callable
 from typing import Any
 
+from purerl.core.config import Config
+
 _SECONDS_TO_CONNECT = 10
 
 
@@ -11,10 +13,10 @@ class RayExecutor:
     """Runs each call as a Ray task, which Ray starts again if its worker is lost.
 
     Args:
-        address: Of a running cluster's head, as "HOST:PORT", or "auto" on one of its nodes. None
-            uses the connection that `ray.init` has made. No cluster is started.
+        address: Of a running cluster's head, as "HOST:PORT", or "auto" on one of its nodes. It is
+            not read if `ray.init` has made a connection. No cluster is started.
         options: Ray's, for each task, such as `num_cpus=4` or `num_gpus=1`. On a cluster with
-            GPUs, a task gets one by default.
+            GPUs, a task gets its config's `num_devices` by default.
     """
 
     def __init__(self, address: str | None = None, **options: Any) -> None:
@@ -28,12 +30,14 @@ class RayExecutor:
         if not ray.is_initialized():
             raise ValueError("address is None; give the head's HOST:PORT, or call ray.init first.")
         self._ray = ray
-        gpus = {"num_gpus": 1} if ray.cluster_resources().get("GPU") else {}
+        self._chooses_gpus = "num_gpus" not in options and "GPU" in ray.cluster_resources()
         # Ray would otherwise end a GPU worker after each task, with its compiled programs.
-        self._call = ray.remote(**{"max_calls": 0} | gpus | options)(_call)
+        self._call = ray.remote(**{"max_calls": 0} | options)(_call)
 
     def submit(self, function: Callable[..., Any], *args: Any) -> "_Task":
-        return _Task(self._ray, self._call.remote(function, *args))
+        gpus = max((x.num_devices for x in args if isinstance(x, Config)), default=1)
+        call = self._call.options(num_gpus=gpus) if self._chooses_gpus else self._call
+        return _Task(self._ray, call.remote(function, *args))
 
 
 class _Task:

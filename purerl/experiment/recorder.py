@@ -13,7 +13,7 @@ from purerl.experiment.metrics_csv import append_metrics, write_metrics
 from purerl.experiment.snapshots import Snapshot
 from purerl.experiment.tensorboard_events import EventFiles
 from purerl.training.pacing import History
-from purerl.training.processes import from_leader, is_leader, on_leader
+from purerl.training.processes import Team
 
 
 class Recorder:
@@ -21,7 +21,7 @@ class Recorder:
 
     def __init__(self, folder: Path, cfg: Config, seeds: list[int]) -> None:
         self._folder, self._cfg, self._seeds = folder, cfg, seeds
-        self._checkpoints = Checkpoints(folder, cfg, seeds)
+        self._checkpoints, self._team = Checkpoints(folder, cfg, seeds), Team.of(cfg)
         self._saving: Future[None] | None = None
 
     def __enter__(self) -> Self:
@@ -45,28 +45,28 @@ class Recorder:
             folders.write_manifest(*run, was_warm if saved else is_warm)
             return saved
 
-        return from_leader(claim)
+        return self._team.from_leader(claim)
 
     def rewrite_metrics(self, history: History) -> None:
         self._columns = history.metrics.keys()
-        on_leader(lambda: write_metrics(self._folder, self._seeds, history))
+        self._team.on_leader(lambda: write_metrics(self._folder, self._seeds, history))
 
     def begin_events(self, steps: int) -> None:
         def begin() -> None:
             self._events = EventFiles(self._folder, self._seeds, steps)
 
-        on_leader(begin)
+        self._team.on_leader(begin)
 
     def log(self, logs: History, history: Callable[[], History]) -> None:
         if logs.metrics.keys() == self._columns:
-            on_leader(lambda: append_metrics(self._folder, self._seeds, logs))
+            self._team.on_leader(lambda: append_metrics(self._folder, self._seeds, logs))
         else:  # A simulator has logged something new.
             self.rewrite_metrics(history())
-        on_leader(lambda: self._events.append(logs))
+        self._team.on_leader(lambda: self._events.append(logs))
 
     def save(self, snapshot: Snapshot) -> None:
         """In the background. Wait for the one before."""
-        if is_leader():
+        if self._team.is_leader:
             self._saving = self._background.submit(self._checkpoints.save, snapshot)
 
     def check_saving(self, *, wait: bool) -> None:
@@ -76,7 +76,7 @@ class Recorder:
             if self._saving and (wait or self._saving.done()):
                 self._saving.result()
 
-        on_leader(check)
+        self._team.on_leader(check)
 
 
 def earlier_warm_start(folder: Path, cfg: Config, seeds: list[int], resume: bool) -> bool:

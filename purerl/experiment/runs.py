@@ -18,15 +18,12 @@ from purerl.envs.hosts import close_host, is_host
 from purerl.experiment import folders
 from purerl.experiment.checkpoints import LATEST, newest_first
 from purerl.experiment.compilation_cache import compilation_cache
-from purerl.experiment.plain_values import config_as_plain, describe
 from purerl.experiment.recorder import Recorder, earlier_warm_start, needs_warm_start
 from purerl.experiment.signals import DeferredSignals
 from purerl.experiment.snapshots import Best, Snapshot
-from purerl.training import processes
 from purerl.training.agents import check_config
 from purerl.training.devices import check_devices
 from purerl.training.loop import TrainResult
-from purerl.training.memory import check_replay_fits
 from purerl.training.pacing import Callback, PacedSeeds
 from purerl.training.seeds import seed_list, side_by_side, takes_turns
 from purerl.training.stacking import take_lanes
@@ -60,7 +57,8 @@ def run(
     an error in a simulator outside JAX, which is closed afterwards in either case. Such a simulator
     trains the seeds in turn, each in a run folder of its own within `directory`.
 
-    Under `jax.distributed`, call it alike in every process. The first alone uses the folder.
+    To shard a run over `jax.distributed`, call it alike in every process. The first alone uses
+    the folder.
     """
     folder, seeds = as_path("directory", directory), distinct_seeds(cfg, seeds)
     every = checks.optional(checks.count)("checkpoint_every", checkpoint_every)
@@ -72,13 +70,13 @@ def run(
         options = {"callback": callback, "checkpoint_every": every, "progress": progress}
         return _run_in_turn(cfg, folder, seeds, state, resume, options)
 
-    _check_same_everywhere(cfg, seeds, every, state is None, callback is None)
     with compilation_cache(), PacedSeeds([cfg], seeds, callback, progress) as paced:
-        if not (folder / folders.RUN).exists() or processes.are_several():
+        paced.team.check_same({"checkpoint_every": every})
+        if paced.team.is_joint or not (folder / folders.RUN).exists():
             check_devices(cfg)  # A finished run opens anywhere.
         shapes = paced.shapes()
-        check_replay_fits(shapes[0].run.state, len(seeds), copied=True)
-        warm = _warm_states(state, shapes[0].run.state, len(seeds))
+        paced.check_memory(copied=True)
+        warm = paced.team.from_leader(lambda: _warm_states(state, shapes[0].run.state, len(seeds)))
         with Recorder(folder, cfg, seeds) as recorder:
             if saved := recorder.open(shapes, resume=resume, is_warm=bool(warm)):
                 if saved.paused.run.state.iteration[0] >= cfg.num_iterations:
@@ -119,7 +117,7 @@ def _run_in_turn(
 ) -> TrainResult:
     paced = PacedSeeds([cfg], seeds, options["callback"], options["progress"])
     fresh = paced.shapes()[0].run.state
-    check_replay_fits(fresh, len(seeds), copied=True)
+    paced.check_memory(copied=True)
     warm = _warm_states(state, fresh, len(seeds))
     with folders.claimed(folder, folders.RUN):
         was_warm = earlier_warm_start(folder, cfg, seeds, resume)
@@ -147,7 +145,7 @@ def _train(
                 best = best.updated(paced)
             failure = _call_back(paced) if logs else None
             failure = failure or paced.failure
-            is_last = bool(signals.in_any_process() or paced.finished or failure)
+            is_last = bool(signals.in_any_process(paced.team) or paced.finished or failure)
             recorder.check_saving(wait=is_last or paced.iteration == due)
             if is_last:
                 break
@@ -160,25 +158,6 @@ def _train(
         if failure:
             raise failure
     return last
-
-
-def _check_same_everywhere(cfg: Config, *arguments: Any) -> None:
-    """Processes that differ would wait for each other for ever, or mix two runs."""
-    if not processes.are_several():
-        return
-    names = "seeds", "checkpoint_every", "state is None", "callback is None"
-    settings = config_as_plain(cfg) | dict(zip(names, arguments, strict=True))
-    own = {name: describe(value) for name, value in settings.items()}
-    first = processes.from_leader(lambda: own)
-
-    def compare() -> None:
-        for name in (name for name in own if own[name] != first.get(name)):
-            raise ValueError(
-                f"{name} is {own[name]} in process {jax.process_index()}, and {first.get(name)} "
-                "in process 0; start the same run in each."
-            )
-
-    processes.together(compare)
 
 
 def _call_back(paced: PacedSeeds) -> BaseException | None:

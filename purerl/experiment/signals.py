@@ -4,7 +4,7 @@ import signal
 import threading
 from typing import Any, Self
 
-from purerl.training import processes
+from purerl.training.processes import Team
 
 
 class DeferredSignals:
@@ -28,9 +28,9 @@ class DeferredSignals:
             is_interrupt = self.received == signal.SIGINT
             raise KeyboardInterrupt if is_interrupt else SystemExit(128 + self.received)
 
-    def in_any_process(self) -> bool:
+    def in_any_process(self, team: Team) -> bool:
         """Whether there has been one. If so, it will be raised in all."""
-        if number := processes.highest(self.received or 0):
+        if number := team.highest(self.received or 0):
             self.received = number
         return bool(number)
 

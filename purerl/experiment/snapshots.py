@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from purerl.ops.packing import size_in_bytes
 from purerl.training.loop import Paused, TrainResult
 from purerl.training.memory import kept_where_it_fits
 from purerl.training.pacing import History, PacedSeeds
@@ -47,10 +48,12 @@ class Snapshot(NamedTuple):
     best: Best
     history: History
 
-    def result(self) -> TrainResult:
+    def result(self, total_size: int | None = None) -> TrainResult:
+        """`total_size` is that of all the results that the caller will keep, in bytes."""
         result = TrainResult(self.paused.run.state, self.history.metrics)
-        is_placed = isinstance(result.state.iteration, jax.Array)
-        return jax.device_put(result) if is_placed else kept_where_it_fits(result)
+        if total_size is None and isinstance(result.state.iteration, jax.Array):
+            return jax.device_put(result)  # The state stays where its placement left it.
+        return kept_where_it_fits(result, total_size or size_in_bytes(result))
 
     def lanes(self, lanes: slice) -> "Snapshot":
         paused, best, metrics = take_lanes((self.paused, self.best, self.history.metrics), lanes)

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -26,12 +26,12 @@ from purerl.experiment.runs import distinct_seeds, run
 from purerl.experiment.snapshots import Snapshot
 from purerl.experiment.tensorboard_events import EventFiles
 from purerl.ops.packing import size_in_bytes
-from purerl.training import processes
 from purerl.training.agents import check_config
 from purerl.training.devices import check_devices
 from purerl.training.loop import TrainResult
-from purerl.training.memory import check_replay_fits
+from purerl.training.memory import check_replay_fits, kept_where_it_fits
 from purerl.training.pacing import PacedSeeds
+from purerl.training.processes import Team
 from purerl.training.seeds import side_by_side, takes_turns, train_seeds
 
 
@@ -64,21 +64,22 @@ def sweep(
     if direction not in ("max", "min"):
         raise ValueError(f"direction is {direction!r}. {checks.suggest(direction, ['max', 'min'])}")
     check_executor(executor)
-    if processes.are_several():
-        raise ValueError(
-            f"sweep is called in {jax.process_count()} processes of jax.distributed; "
-            "call it in one, with an executor."
-        )
     folder = None if directory is None else as_path("directory", directory)
     points = grid_points(cfg, grid)
     groups = sharing_a_program(points)
-    _check_groups(groups, seeds, metric)
+    if any(Team.of(group[0].cfg).is_joint for group in groups):
+        raise ValueError(
+            f"num_devices is above 1 in a sweep of {jax.process_count()} processes; "
+            "call it in one, without jax.distributed, and with an executor."
+        )
+    size = _check_groups(groups, seeds, metric)
     for group in groups if executor is None else ():
         check_devices(group[0].cfg)
 
     lock = folders.claimed(folder, folders.SWEEP) if folder else contextlib.nullcontext()
     with compilation_cache(), lock:
-        found = _resume_points(folder, points, seeds, progress) if folder else {}
+        resumed = _resume_points(folder, points, seeds, progress) if folder else ()
+        found = {label: kept_where_it_fits(result, size) for label, result in resumed}
         for point in points if executor is None else ():
             if is_host(point.cfg.env) and point.label not in found:
                 found[point.label] = _train_alone(point, folder, seeds, progress)
@@ -87,7 +88,7 @@ def sweep(
             for point, snapshots in trained:
                 if folder:
                     _save_point(folder / point.folder_name, point.cfg, seeds, snapshots)
-                turns = [snapshot.result() for snapshot in snapshots]
+                turns = [snapshot.result(size) for snapshot in snapshots]
                 found[point.label] = side_by_side(turns) if len(turns) > 1 else turns[0]
         results = [found[point.label] for point in points]
         standings = rank(points, results, metric, direction)
@@ -97,8 +98,8 @@ def sweep(
     return [(point.cfg, result) for point, result in zip(points, results, strict=True)]
 
 
-def _check_groups(groups: list[list[Point]], seeds: list[int], metric: str) -> None:
-    """That each logs the metric, and that all their replays fit, since the results keep them."""
+def _check_groups(groups: list[list[Point]], seeds: list[int], metric: str) -> int:
+    """That each logs the metric, and that all their replays fit. Returns the results' bytes."""
     states = []
     for group in groups:
         paused, names = PacedSeeds([group[0].cfg], seeds, None, False).shapes()
@@ -109,22 +110,21 @@ def _check_groups(groups: list[list[Point]], seeds: list[int], metric: str) -> N
         states.append(paused.run.state)
     sizes = np.array([size_in_bytes(state.extras) for state in states])
     runs = len(seeds) * sizes @ [len(group) for group in groups] / max(sizes.max(), 1)
-    check_replay_fits(states[sizes.argmax()], math.ceil(runs))
+    devices = 1 if any(is_host(group[0].cfg.env) for group in groups) else None
+    check_replay_fits(states[sizes.argmax()], math.ceil(runs), devices=devices)
+    return len(seeds) * sum(size_in_bytes(x) * len(y) for x, y in zip(states, groups, strict=True))
 
 
 def _resume_points(
     folder: Path, points: list[Point], seeds: list[int], progress: bool
-) -> dict[str, TrainResult]:
+) -> Iterator[tuple[str, TrainResult]]:
     begun = [point for point in points if (folder / point.folder_name / folders.RUN).exists()]
     for point in begun:
         folders.check_same_run(folder / point.folder_name, point.cfg, seeds)
     disk.write_text(folder / folders.SWEEP, disk.as_json({"format": FORMAT}))
-    return {
-        point.label: run(
-            point.cfg, folder / point.folder_name, seeds, resume=True, progress=progress
-        )
-        for point in begun
-    }
+    for point in begun:
+        own = folder / point.folder_name
+        yield point.label, run(point.cfg, own, seeds, resume=True, progress=progress)
 
 
 def _train_alone(point: Point, folder: Path | None, seeds: list[int], shown: bool) -> TrainResult:

@@ -71,11 +71,18 @@ def _room(devices: int | None) -> tuple[str, int | None]:
     return "the machine has", max(each, _host_memory() or 0)
 
 
-def kept_where_it_fits(tree: Any) -> Any:
-    """As arrays on the default device if they are small there, and otherwise on the CPU."""
-    is_small = 10 * size_in_bytes(tree) < usable_device_memory()
-    stays = is_small or jax.default_backend() == "cpu"
-    return jax.device_put(tree, None if stays else jax.local_devices(backend="cpu")[0])
+def is_small_on_device(size: int) -> bool:
+    return jax.default_backend() == "cpu" or 10 * size < usable_device_memory()
+
+
+def kept_where_it_fits(tree: Any, total_size: int) -> Any:
+    """On the default device if all that is kept is small there, and otherwise on the host."""
+    if is_small_on_device(total_size):
+        return jax.device_put(tree)
+    try:
+        return jax.device_put(tree, jax.local_devices(backend="cpu")[0])
+    except RuntimeError:  # JAX_PLATFORMS has left the CPU out.
+        return tree
 
 
 def working_bytes(program: jax.stages.Compiled) -> int:

@@ -12,7 +12,6 @@ from purerl.core.agent import Metrics, TrainState
 from purerl.core.config import Config
 from purerl.envs.checked_host import CheckedHost
 from purerl.envs.registry import env_of
-from purerl.training import processes
 from purerl.training.agents import fresh_state
 from purerl.training.host_loop import report_shapes, start_on_host
 from purerl.training.loop import Paused, RunState, log_points, report
@@ -20,6 +19,7 @@ from purerl.training.memory import check_replay_fits
 from purerl.training.on_host import CutShort
 from purerl.training.pausing import MAX_LOGS_A_CALL, start_run
 from purerl.training.placement import place
+from purerl.training.processes import Team
 from purerl.training.progress import Progress
 from purerl.training.sharding import with_shard_axis
 from purerl.training.stacking import join_logs
@@ -49,6 +49,7 @@ class PacedSeeds:
     Making one checks everything and compiles nothing. Use it in a `with`.
 
     Attributes:
+        team: The processes that share the runs.
         iteration: How far every lane has come.
         stopped: Whether the callback has asked to stop.
         failure: What a simulator outside JAX raised. The run is whole, and goes no further.
@@ -66,16 +67,17 @@ class PacedSeeds:
         if callback is not None and not callable(callback):
             raise TypeError(f"callback is {callback!r}; pass a function of (run_state, metrics).")
         self._cfg = cfg = cfgs[0]
-        train_for_any_machine(cfg)
-        self._env = env_of(cfg)
         self._cfgs, self._seeds = [cfg for cfg in cfgs for _ in seeds], seeds * len(cfgs)
-        fresh = fresh_state.eval_shape(self._env.spec, cfg)
-        check_replay_fits(fresh, len(self._seeds), copied=callback is not None)
+        self.team = Team.of(cfg)
+        self.team.check_same(vars(cfg) | {"seeds": seeds, "callback is None": callback is None})
+        self.team.together(lambda: train_for_any_machine(cfg))
+        self._env = env_of(cfg)
+        self.check_memory(copied=callback is not None)
 
         self._callback, self._log_points = callback, log_points(cfg)
         self._trace_options = trace_options
         self._steps = cfg.num_envs * cfg.num_steps
-        is_shown = checks.flag("progress", progress) and processes.is_leader()
+        is_shown = checks.flag("progress", progress) and self.team.is_leader
         self._progress = Progress(cfg.num_iterations * self._steps, is_shown)
         self._history: list[History] = []
         self._slice, self._compiled = 1, False
@@ -99,6 +101,13 @@ class PacedSeeds:
     @property
     def finished(self) -> bool:
         return self.stopped or bool(self.failure) or self.iteration >= self._cfg.num_iterations
+
+    def check_memory(self, *, copied: bool) -> None:
+        fresh = fresh_state.eval_shape(self._env.spec, self._cfg)
+        devices = 1 if isinstance(self._env, CheckedHost) else None  # Those cannot form groups.
+        self.team.together(
+            lambda: check_replay_fits(fresh, len(self._seeds), copied=copied, devices=devices)
+        )
 
     def shapes(self) -> tuple[Paused, Metrics]:
         """Of one lane, and of its metrics at a log point."""
@@ -142,7 +151,7 @@ class PacedSeeds:
         seconds = max(_SECONDS_A_SLICE, 10 * self.placed.seconds_moving)
         fitting = (stop - start) * seconds / (time.perf_counter() - began)
         # It grows by steps, since a warm-up is much quicker than what follows.
-        self._slice = processes.highest(int(np.clip(fitting, 1, min(16 * self._slice, 2**30))))
+        self._slice = self.team.highest(int(np.clip(fitting, 1, min(16 * self._slice, 2**30))))
         self.iteration = stop
 
         logs = History(ahead[ahead <= stop] * self._steps, metrics)
@@ -155,8 +164,8 @@ class PacedSeeds:
         """Call it after a slice that paused at a log point."""
         if self._callback is not None and self.failure is None:
             run_state = self.placed.copy(lambda paused: paused.run)
-            stops = processes.together(lambda: bool(self._callback(run_state, self.latest())))
-            self.stopped = bool(processes.highest(stops))
+            stops = self.team.together(lambda: bool(self._callback(run_state, self.latest())))
+            self.stopped = bool(self.team.highest(stops))
 
     def latest(self) -> Metrics:
         return {name: x[:, -1] for logs in self._history[-1:] for name, x in logs.metrics.items()}

@@ -9,11 +9,9 @@ import numpy as np
 from purerl.core import checks
 from purerl.core.config import Config
 from purerl.envs.hosts import is_host
-from purerl.envs.registry import env_of
 from purerl.ops.keys import is_key
-from purerl.training.agents import check_config, fresh_state
+from purerl.training.agents import check_config
 from purerl.training.loop import TrainResult
-from purerl.training.memory import check_replay_fits
 from purerl.training.pacing import Callback, PacedSeeds
 from purerl.training.stacking import stack, stack_metrics, take_lanes
 
@@ -39,7 +37,7 @@ def train_seeds(
     """
     seeds = seed_list(cfg, seeds)
     if takes_turns(cfg, seeds):
-        check_replay_fits(fresh_state.eval_shape(env_of(cfg).spec, cfg), len(seeds), copied=True)
+        PacedSeeds([cfg], seeds, callback, progress).check_memory(copied=True)
         return side_by_side([_train(cfg, [seed], callback, progress) for seed in seeds])
     return _train(cfg, seeds, callback, progress)
 

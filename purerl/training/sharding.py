@@ -30,7 +30,7 @@ def on_shards(function: Callable[..., T], env: CheckedEnv, cfg: Config, *args: A
     """`function(env, cfg, *args)`, for one run."""
     if cfg.num_devices == 1:
         return function(env, cfg, *args)
-    mesh = mesh_for_one_run(cfg.num_devices)
+    mesh = mesh_for_one_run(cfg)
     if not checks.is_traced(args):  # They may come from a run on other devices.
         args = jax.tree.map(_moved, args, _shardings(mesh, args, P()))
     return _on_shards(function, mesh, env, cfg, *args)
@@ -91,20 +91,15 @@ def _on_shards(
 
 def _mapped(function: Callable[..., T], mesh: Mesh, lanes: P) -> Callable[..., T]:
     def in_shard(own: Any, same: Any) -> Any:
-        if mesh.shape[SHARDS] == 1:
-            return _split(function(*_joined(own, same)))
-        own, same = _split(function(*_joined(jax.tree.map(lambda x: x[0], own), same)))
-        return jax.tree.map(lambda x: x[None], own), same
+        # Outside the vmap, within which XLA would copy the replay to drop the axis.
+        axes = () if mesh.shape[SHARDS] == 1 else (len(lanes),)
+        arguments = _joined(jax.tree.map(partial(jnp.squeeze, axis=axes), own), same)
+        own, same = _split((jax.vmap(function) if lanes else function)(*arguments))
+        return jax.tree.map(partial(jnp.expand_dims, axis=axes), own), same
 
     specs = _specs(mesh, lanes)
     # Unchecked, since the check refuses most loops in environments. Gradients then stay local.
-    mapped = jax.shard_map(
-        jax.vmap(in_shard) if lanes else in_shard,
-        mesh=mesh,
-        in_specs=specs,
-        out_specs=specs,
-        check_vma=False,
-    )
+    mapped = jax.shard_map(in_shard, mesh=mesh, in_specs=specs, out_specs=specs, check_vma=False)
     return lambda *args: _joined(*mapped(*_split(args)))
 
 

@@ -18,10 +18,11 @@ from purerl.core.agent import Metrics, TrainState
 from purerl.core.config import Config
 from purerl.envs.checked import CheckedEnv
 from purerl.ops.packing import size_in_bytes
-from purerl.training import memory, processes
+from purerl.training import memory
 from purerl.training.devices import LANES, mesh_for_lanes
 from purerl.training.loop import Paused
 from purerl.training.pausing import advance_until, reached_logs, start_run
+from purerl.training.processes import Team, whole_array
 from purerl.training.sharding import lane_shardings, on_lanes_and_shards, with_shard_axis
 from purerl.training.stacking import map_arrays, stack, take_lanes, with_seed_axis
 
@@ -54,7 +55,7 @@ class Vmapped:
         for index, lanes in enumerate(self._groups):
             runs = self._sent(self._runs[index]) if len(self._groups) > 1 else self._runs[index]
             runs, *logs = self._advance(*self._configs(lanes), runs, np.int32(stop))
-            by_group.append(jax.tree.map(processes.whole_array, logs))
+            by_group.append(jax.tree.map(whole_array, logs))
             began = time.perf_counter()
             self._runs[index] = self._waiting(runs)
             self.seconds_moving += 2 * (time.perf_counter() - began)
@@ -63,13 +64,13 @@ class Vmapped:
         return reached_logs(count[0], logs)
 
     def copy(self, select: Callable[[Paused], Any]) -> Any:
-        parts = [select(runs) for runs in self._runs]
-        return memory.kept_where_it_fits(map_arrays(self._without_repeats, *parts))
+        return self._joined([select(runs) for runs in self._runs])
 
     def finish(self) -> Paused:
-        if self._mesh.size == len(self._groups) == 1:
+        is_in_one_place = self._mesh.size == len(self._groups) == 1
+        if is_in_one_place and not memory.is_small_on_device(size_in_bytes(self._runs)):
             return self._runs[0]
-        return self.copy(lambda paused: paused)
+        return self._joined(self._runs)
 
     def close(self) -> None:
         pass
@@ -77,10 +78,11 @@ class Vmapped:
     def _compile_for_groups(self) -> np.ndarray:
         """As few groups as fit, as `[group, lane]`."""
         cfg, count = self._cfgs[0], len(self._cfgs)
-        self._mesh = mesh_for_lanes(cfg.num_devices, count)
+        self._mesh = mesh_for_lanes(cfg, count)
         rows = self._mesh.shape[LANES]
         shard = start_run.eval_shape(self._env, cfg, jax.eval_shape(jax.random.key, 0), None)
-        room = processes.from_leader(memory.usable_device_memory)
+        team = Team.of(cfg)
+        room = team.from_leader(memory.usable_device_memory)
         most = max(room // size_in_bytes(shard), 1)
         while True:
             groups = -(-count // (rows * most))
@@ -92,7 +94,8 @@ class Vmapped:
             runs = jax.tree.map(lambda x, where: x.update(sharding=where), runs, shardings)
             arguments = *self._configs(self._groups[0]), runs, np.int32(0)
             self._advance = _advance_all.lower(self._env, self._mesh, *arguments).compile()
-            needed = each * size_in_bytes(shard) + memory.working_bytes(self._advance)
+            working = team.from_leader(partial(memory.working_bytes, self._advance))
+            needed = each * size_in_bytes(shard) + working
             if needed <= room or each == 1:
                 return self._groups
             most = max(each * room // needed, 1)
@@ -113,10 +116,20 @@ class Vmapped:
         return map_arrays(send, tree, lane_shardings(self._mesh, tree))
 
     def _waiting(self, runs: Paused) -> Paused:
-        return map_arrays(processes.whole_array, runs) if len(self._groups) > 1 else runs
+        return map_arrays(whole_array, runs) if len(self._groups) > 1 else runs
+
+    def _joined(self, groups: list[Any]) -> Any:
+        """It empties the list and goes leaf by leaf, so that the whole is never held twice."""
+        structure, size = jax.tree.structure(groups[0]), size_in_bytes(groups)
+        parts, leaves = [jax.tree.leaves(group) for group in groups], []
+        groups.clear()
+        while parts[0]:
+            whole = map_arrays(self._without_repeats, *(part.pop(0) for part in parts))
+            leaves.append(memory.kept_where_it_fits(whole, size))
+        return jax.tree.unflatten(structure, leaves)
 
     def _without_repeats(self, *groups: Any) -> np.ndarray:
-        return np.concatenate([processes.whole_array(x) for x in groups])[: len(self._cfgs)]
+        return np.concatenate([whole_array(x) for x in groups])[: len(self._cfgs)]
 
 
 @partial(jax.jit, static_argnums=(0, 1))

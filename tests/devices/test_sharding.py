@@ -42,7 +42,7 @@ def test_a_sharded_update_equals_the_whole_one(num_minibatches, monkeypatch):
 
     sharded = jax.shard_map(
         purerl.make_agent(share_of(cfg.replace(num_devices=2))).update,
-        mesh=mesh_for_one_run(2),
+        mesh=mesh_for_one_run(cfg.replace(num_devices=2)),
         in_specs=(P(), P(None, SHARDS), P()),
         out_specs=P(),
         check_vma=False,

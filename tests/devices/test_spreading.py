@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import purerl
+from purerl.envs.registry import env_of
 from purerl.training import memory, vmapped
 from tests.probes import lane, tiny
 
@@ -56,6 +57,19 @@ def test_seeds_that_do_not_fit_together_run_in_groups_and_resume(layouts, tmp_pa
     grouped = purerl.run(CFG, tmp_path, 9, resume=True, progress=False)
     assert layouts == {((4, 1), (2, 8))}
     chex.assert_trees_all_close(grouped, together, **CLOSE)
+
+
+def test_seeds_on_one_row_of_shards_do_not_copy_their_replays():
+    cfg = CFG.replace(num_devices=4, buffer_size=64_000)
+    placed = vmapped.Vmapped(env_of(cfg), [cfg] * 2)
+    placed._compile_for_groups()
+    assert memory.working_bytes(placed._advance) < 16_000 * 4 * 4
+
+
+def test_one_seed_follows_the_default_device_and_can_move():
+    with jax.default_device(device := jax.devices()[1]):
+        result = purerl.train_seeds(CFG, 1)
+    assert {(*x.devices(), x.committed) for x in jax.tree.leaves(result)} == {(device, False)}
 
 
 def test_a_sweep_spreads_its_points(layouts):

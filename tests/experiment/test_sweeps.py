@@ -1,5 +1,7 @@
 import csv
 import pickle
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from types import SimpleNamespace
 
 import chex
@@ -85,6 +87,8 @@ def test_a_failed_task_costs_only_its_own_point(tmp_path):
         chex.assert_trees_all_equal(result, purerl.train_seeds(cfg, 2))
     with pytest.raises(TypeError, match="executor is 'ray'"):
         purerl.sweep(CFG, grid, executor="ray")
+    with pytest.raises(ValueError, match="executor forks"):
+        purerl.sweep(CFG, grid, executor=ProcessPoolExecutor(1, get_context("fork")))
 
 
 @pytest.mark.slow

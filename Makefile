@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: demo test test-extras test-slow test-isaaclab test-mjlab test-isaacgym lint notebooks benchmark
+.PHONY: demo test test-extras test-slow test-isaaclab test-mjlab test-isaacgym lint notebooks manual benchmark
 
 demo: $(READY)
 	$(BIN)/purerl train ppo-cartpole --seeds 4
@@ -30,8 +30,15 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# Copies run, so that no earlier run is resumed. At this size, compiling is most of the time.
 notebooks: $(READY)
-	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m pytest --nbmake notebooks
+	rm -rf build/notebooks && mkdir -p build/notebooks && cp notebooks/*.ipynb build/notebooks
+	NOTEBOOK_SCALE=0.02 JAX_DISABLE_MOST_OPTIMIZATIONS=1 PATH="$(abspath $(BIN)):$$PATH" \
+		$(BIN)/python -m pytest -n 2 --nbmake build/notebooks
+
+manual: $(READY)
+	$(BIN)/mkdocs build --strict
+	$(BIN)/python -m pytest -n 2 --dist worksteal tests/manual
 
 benchmark: $(READY)
 	$(BIN)/python -m benchmarks.race $(ARGS)

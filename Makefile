@@ -34,7 +34,7 @@ lint: $(READY)
 notebooks: $(READY)
 	rm -rf build/notebooks && mkdir -p build/notebooks && cp notebooks/*.ipynb build/notebooks
 	NOTEBOOK_SCALE=0.02 JAX_DISABLE_MOST_OPTIMIZATIONS=1 PATH="$(abspath $(BIN)):$$PATH" \
-		$(BIN)/python -m pytest -n 2 --nbmake build/notebooks
+		$(BIN)/python -m pytest -n 2 --timeout 600 --nbmake build/notebooks
 
 manual: $(READY)
 	$(BIN)/mkdocs build --strict

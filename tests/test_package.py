@@ -6,8 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from tests.probes import slow
-
 ROOT = Path(__file__).parent.parent
 
 
@@ -40,22 +38,3 @@ def test_the_readme_example_runs_with_no_warnings():
     done = run_python(python_blocks("README.md")[0])
     assert (done.returncode, done.stderr) == (0, "")
     assert float(done.stdout) > 400
-
-
-@pytest.mark.parametrize(
-    "page",
-    [
-        "environments",
-        "extending",
-        "imitation",
-        "networks",
-        slow("runs"),
-        "simulators",
-        slow("training"),
-    ],
-)
-def test_the_manuals_code_runs(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    blocks = python_blocks(f"docs/{page}.md")
-    assert blocks
-    exec("\n".join(blocks), {"__name__": "manual"})

@@ -14,6 +14,7 @@ from purerl.ops.shards import SHARDS
 from purerl.training.devices import mesh_for_one_run
 from purerl.training.shares import share_of
 from tests.probes import Constant, all_finite, lane, start, tiny
+from tests.test_package import python_blocks
 
 KEY = jax.random.key(0)
 CARTPOLE, PENDULUM = "gymnax/CartPole-v1", "gymnax/Pendulum-v1"
@@ -159,10 +160,15 @@ def test_what_cannot_be_sharded_is_refused_before_compiling(cfg, message, compil
     assert not compilations
 
 
-@pytest.mark.parametrize(("name", "target"), [("ppo-cartpole", 475), ("sac-pendulum", -200)])
-def test_it_learns_on_two_devices(name, target):
-    cfg = purerl.preset(name).replace(num_devices=2)
-    if cfg.num_envs == 1:
-        cfg = cfg.replace(num_envs=2, gradient_steps=2 * cfg.gradient_steps)
+def test_the_manuals_ppo_learns_on_two_devices():
+    exec(python_blocks("docs/scaling.md")[0], names := {})
+    cfg, state = names["cfg"], names["result"].state
+    assert_the_same_in_every_shard(state)
+    assert purerl.evaluate(cfg, state, KEY).returns.mean() > 475
+
+
+def test_sac_learns_on_two_devices():
+    cfg = purerl.preset("sac-pendulum").replace(num_devices=2, num_envs=2, gradient_steps=2)
     state = purerl.make_train(cfg)(KEY).state
-    assert purerl.evaluate(cfg, state, KEY).returns.mean() > target
+    assert_the_same_in_every_shard(state)
+    assert purerl.evaluate(cfg, state, KEY).returns.mean() > -200

@@ -1,8 +1,10 @@
 """Drawing learning curves."""
 
 import math
+import re
 from typing import Any
 
+import numpy as np
 from matplotlib import pyplot
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -36,7 +38,7 @@ def plot(*runs: Any, metric: str = "episode_return") -> Figure:
         axes = figure.add_subplot(rows, columns, index)
         _draw(axes, curves, styles)
         # Users' text stays text: two dollar signs would otherwise make it a formula.
-        axes.set_title(env, parse_math=False)
+        axes.set_title(re.sub(r"<(?:\S+\.)?(\w+) object>", r"\1", env), parse_math=False)
         axes.set_ylabel(metric, parse_math=False)
     return figure
 
@@ -53,6 +55,8 @@ def _draw(axes: Axes, curves: list[Curve], styles: dict[str, int]) -> None:
         names.append(f"{label} ({seeds} seeds)" if seeds > 1 else label)
     for text in axes.legend(lines, names, frameon=False, fontsize="small").get_texts():
         text.set_parse_math(False)
+    if all(np.isnan(curve.values).all() for curve in curves):
+        axes.text(0.5, 0.5, "no values yet", ha="center", transform=axes.transAxes)
     axes.set_xlabel("steps")
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.grid(alpha=0.25)

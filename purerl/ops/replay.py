@@ -56,7 +56,7 @@ class Replay:
 
     def empty(self, spec: EnvSpec) -> Row:
         def column(shape: tuple[int, ...], dtype: Any) -> jax.Array:
-            return jnp.zeros((self.capacity, *shape), dtype)
+            return jnp.zeros((self.capacity, *shape), jax.dtypes.canonicalize_dtype(dtype))
 
         def columns(space: spaces.ObservationSpace) -> Any:
             return jax.tree.map(lambda part: column(part.shape, part.dtype), space)

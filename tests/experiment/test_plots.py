@@ -7,6 +7,7 @@ from scipy import stats
 
 import purerl
 from purerl.experiment.curves import summarize
+from tests.probes import Constant
 
 ENV = "gymnax/CartPole-v1"
 
@@ -72,3 +73,8 @@ def test_wrong_runs_are_named(tmp_path):
         purerl.plot(tmp_path)
     with pytest.raises(TypeError, match="A run is a float"):
         purerl.plot(1.0)
+
+
+def test_a_panel_names_a_users_class_and_says_when_it_is_empty():
+    (axes,) = purerl.plot((purerl.PPOConfig(env=Constant()), result([[np.nan]]))).axes
+    assert (axes.get_title(), axes.texts[0].get_text()) == ("Constant", "no values yet")

@@ -31,7 +31,7 @@ class OnThreads:
 
     def __init__(self, env: CheckedEnv | None, cfgs: list[Config]) -> None:
         self._env, self._cfgs = env, cfgs
-        self._pool = ThreadPoolExecutor(1)
+        self._pool = ThreadPoolExecutor(1)  # Until the program says how many fit.
 
     def start(self, seeds: np.ndarray, warm: list[TrainState | None]) -> None:
         lanes = zip(self._cfgs, map(jax.random.key, seeds), warm, strict=True)

@@ -40,6 +40,7 @@ class Vmapped:
             starts = self._sent((seeds[lanes], stack([warm[lane] for lane in lanes])))
             runs = _start_all(self._env, self._mesh, *self._configs(lanes), *starts)
             self._runs.append(self._waiting(runs))
+            del runs  # Before the next group arrives.
 
     def restore(self, paused: Paused) -> None:
         self._runs = []

@@ -62,10 +62,10 @@ def test_the_known_values_and_the_best_action(algorithm, fields):
         fields = fields | {"buffer_size": 10**5, "learning_starts": 20_000, "batch_size": 64}
         fields |= {"tau": 0.1, "gradient_steps": 8}
     cfg = tiny(env, algorithm, total_timesteps=50_000, gamma=0.9, hidden_sizes=(32, 32), **fields)
-    # A deterministic actor that outruns its critic can stick at a bound, where tanh is flat.
+    # An actor with no entropy that outruns its critic can stick at a bound, where tanh is flat.
     # A smooth critic fits the quadratic reward's peak more closely.
-    deterministic = {"learning_rate": {"actor": 1e-3, "critic": 2e-2}, "activation": "silu"}
-    cfg = cfg.replace(**deterministic if isinstance(cfg, DDPGConfig) else {"learning_rate": 5e-3})
+    continuous = {"learning_rate": {"actor": 1e-3, "critic": 2e-2}, "activation": "silu"}
+    cfg = cfg.replace(**continuous if isinstance(env, ContinuousRooms) else {"learning_rate": 5e-3})
     cfg = cfg.replace(schedules={"learning_rate": purerl.LinearSchedule()})
     state, metrics = purerl.make_train(cfg)(KEY)
     value = jax.jit(purerl.make_agent(cfg).value)

@@ -5,6 +5,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 
 import purerl
@@ -60,7 +61,8 @@ class Eager(nn.Module):
     ],
 )
 def test_a_forbidden_action_is_never_taken_or_bootstrapped_from(algorithm, networks):
-    cfg = tiny(Forbidding(), algorithm, networks=networks, num_logs=1)
+    # Adam's first step is the same for both actions, and rounding would pick the greedy one.
+    cfg = tiny(Forbidding(), algorithm, networks=networks, num_logs=1, optimizer=optax.sgd)
     agent = purerl.make_agent(cfg)
 
     @jax.jit

@@ -34,10 +34,12 @@ def normal(*shape):
 
 
 def test_adam_with_one_division():
+    gradients = [{"w": scale * normal(3)} for scale in (1.0, -3.0, 1e-4)]
+
     def after_three_steps(optimizer):
-        state = optimizer.init({"w": normal(3)})
-        for scale in (1.0, -3.0, 1e-4):
-            updates, state = optimizer.update({"w": scale * normal(3)}, state)
+        state = optimizer.init(gradients[0])
+        for gradient in gradients:
+            updates, state = optimizer.update(gradient, state)
         return updates, state
 
     ours, theirs = (jax.jit(lambda f=f: after_three_steps(f(0.1)))() for f in (adam, optax.adam))

@@ -5,6 +5,7 @@ import argparse
 import jax
 
 from purerl.cli.main import Parser
+from purerl.core import checks
 
 
 def add_process_flags(parser: Parser) -> None:
@@ -24,8 +25,7 @@ def join_processes(parsed: argparse.Namespace) -> None:
     if address == "auto":
         jax.distributed.initialize(num_processes=count, process_id=index)
         return
-    host, _, port = address.rpartition(":")
-    if not (host and port.isdecimal() and int(port) < 2**16):
+    if checks.host_and_port(address) is None:
         raise ValueError(f"--coordinator is {address!r}; give process 0's IP:PORT, or auto.")
     if count is None or index is None or not 0 <= index < count:
         raise ValueError(

@@ -3,6 +3,7 @@
 import difflib
 import math
 import numbers
+import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -152,3 +153,14 @@ non_negative = number("a number of at least 0", lambda x: x >= 0)
 positive = number("a number above 0", lambda x: x > 0)
 positive_or_off = optional(number("a number above 0, or None to turn it off", lambda x: x > 0))
 finite = number("a finite number", np.isfinite)
+
+
+def host_and_port(address: str) -> tuple[str, int] | None:
+    """None unless it is HOST:PORT."""
+    host, _, port = address.rpartition(":")
+    return (host, int(port)) if host and port.isdecimal() and int(port) < 2**16 else None
+
+
+def without_addresses(text: str) -> str:
+    """Of a `repr`, so that it is the same in another process."""
+    return re.sub(r" at 0x\w+", "", text)

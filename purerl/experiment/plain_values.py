@@ -6,7 +6,6 @@ compare it, and is never evaluated.
 
 import dataclasses
 import os
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -42,8 +41,7 @@ def as_plain(value: Any) -> Any:
     for kind, schedule in SCHEDULES.items():
         if type(value) is schedule:
             return {"kind": kind, **vars(value)}
-    # An address would differ in the process that resumes.
-    return {_PYTHON: re.sub(r" at 0x\w+", "", " ".join(repr(value).split()))}
+    return {_PYTHON: checks.without_addresses(" ".join(repr(value).split()))}
 
 
 def with_arrays(value: Any) -> Any:

@@ -21,9 +21,10 @@ def train_here(
     with contextlib.closing(Progress(total, shown)) as progress:
         for group in filter(None, groups):
             progress.compiling()
+            is_traced = many_envs(group)
             for batch in _batches(group, len(seeds)):
                 cfgs = [point.cfg for point in batch]
-                with PacedSeeds(cfgs, seeds, None, False, trace_options=many_envs(group)) as paced:
+                with PacedSeeds(cfgs, seeds, None, False, trace_options=is_traced) as paced:
                     paced.start()
                     paced.compile()
                     if batch[0] is group[0]:

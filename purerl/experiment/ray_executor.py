@@ -4,6 +4,7 @@ import socket
 from collections.abc import Callable
 from typing import Any
 
+from purerl.core import checks
 from purerl.core.config import Config
 
 _SECONDS_TO_CONNECT = 10
@@ -62,11 +63,11 @@ def _check_address(address: Any) -> None:
     """Ray itself tries a wrong one for many minutes."""
     if address == "auto":
         return
-    host, _, port = str(address).removeprefix("ray://").rpartition(":")
-    if not (host and port.isdecimal() and int(port) < 2**16):
+    if (parts := checks.host_and_port(str(address).removeprefix("ray://"))) is None:
         raise ValueError(f"address is {address!r}; give the head's HOST:PORT, or 'auto'.")
+    host, port = parts
     try:
-        socket.create_connection((host.strip("[]"), int(port)), _SECONDS_TO_CONNECT).close()
+        socket.create_connection((host.strip("[]"), port), _SECONDS_TO_CONNECT).close()
     except OSError as error:
         raise ConnectionError(
             f"No Ray cluster answers at {address}: {error}. Start one with `ray start --head`."

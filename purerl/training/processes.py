@@ -2,7 +2,6 @@
 
 import dataclasses
 import pickle
-import re
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
@@ -10,6 +9,7 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
+from purerl.core import checks
 from purerl.core.config import Config
 
 T = TypeVar("T")
@@ -65,7 +65,7 @@ class Team:
         """Processes that differ would wait for each other for ever, or mix two runs."""
         if not self.is_joint:
             return
-        own = {name: re.sub(r" at 0x\w+", "", repr(x)) for name, x in values.items()}
+        own = {name: checks.without_addresses(repr(x)) for name, x in values.items()}
         first = self.from_leader(lambda: own)
 
         def compare() -> None:

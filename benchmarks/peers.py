@@ -31,7 +31,7 @@ def peer_python(peer):
 def _shared_with_us():
     installed = {d.name.lower().replace("_", "-"): d.version for d in metadata.distributions()}
     for name in sorted(installed):
-        if name in ("jax", "jaxlib", "flax", "optax", "distrax", "numpy", "libtpu"):
+        if name in ("jax", "jaxlib", "flax", "optax", "distrax", "numpy", "ml-dtypes", "libtpu"):
             yield f"{name}=={installed[name]}"
         elif name.startswith("jax-cuda") and name.endswith("-plugin"):
             yield f"{name}[with-cuda]=={installed[name]}"

@@ -24,6 +24,19 @@ def test_importing_starts_no_back_end_and_loads_no_suite():
     assert (done.stdout, done.stderr) == ("set()\n", "")
 
 
+def test_gymnax_loads_its_plotting_libraries_only_when_it_plots():
+    done = run_python(
+        "import builtins, sys, purerl\n"
+        "usual = builtins.__import__\n"
+        "purerl.make_env('gymnax/CartPole-v1')\n"
+        "print({'matplotlib', 'seaborn'} & set(sys.modules), builtins.__import__ is usual)\n"
+        "from gymnax.environments.misc.pong import colors, plt, sns\n"
+        "print(plt.subplots.__module__, colors.Normalize.__module__, sns.despine.__module__)"
+    )
+    loaded = "matplotlib.pyplot matplotlib.colors seaborn.utils"
+    assert done.stdout == f"set() True\n{loaded}\n", done.stderr
+
+
 @pytest.mark.slow
 def test_the_suites_load_in_silence():
     done = run_python("import purerl; [*map(purerl.make_env, ['brax/ant', 'gymnax/Acrobot-v1'])]")

@@ -5,16 +5,19 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-import gymnax
 import jax
 import numpy as np
-from gymnax.environments import environment, spaces
 
 from purerl.core import checks
 from purerl.core.env import Env, TimeStep
 from purerl.core.spaces import Box, Discrete
 from purerl.core.suite_options import check_options, keywords
 from purerl.envs.gymnax_pictures import painter
+from purerl.envs.late_plotting import plotting_imported_late
+
+with plotting_imported_late("gymnax"):
+    import gymnax
+    from gymnax.environments import environment, spaces
 
 
 def names() -> list[str]:

@@ -32,9 +32,13 @@ class OnThreads:
     def __init__(self, env: CheckedEnv | None, cfgs: list[Config]) -> None:
         self._env, self._cfgs = env, cfgs
         self._pool = ThreadPoolExecutor(1)  # Until the program says how many fit.
+        self._compiling: Future[jax.stages.Compiled] | None = None
 
     def start(self, seeds: np.ndarray, warm: list[TrainState | None]) -> None:
-        lanes = zip(self._cfgs, map(jax.random.key, seeds), warm, strict=True)
+        lanes = list(zip(self._cfgs, map(jax.random.key, seeds), warm, strict=True))
+        # The loop compiles on another core meanwhile.
+        lowered = self._lower(start_run.eval_shape(self._env, *lanes[0]))
+        self._compiling = self._pool.submit(lowered.compile)
         self._runs = [start_run(self._env, *lane) for lane in lanes]
 
     def restore(self, paused: Paused) -> None:
@@ -42,9 +46,9 @@ class OnThreads:
 
     def compile(self) -> None:
         """Here, or each thread would set about it."""
-        program = _advance_on_one_core if len(self._runs) >= usable_cores() else _advance_one
-        lowered = program.lower(self._env, self._cfgs[0], self._runs[0], np.int32(0))
-        self._advance = lowered.compile()
+        begun = self._compiling
+        self._advance = begun.result() if begun else self._lower(self._runs[0]).compile()
+        self._pool.shutdown()
         self._pool = ThreadPoolExecutor(min(usable_cores(), self._fitting_at_once()))
 
     def advance(self, start: int, stop: int) -> Metrics:
@@ -77,6 +81,10 @@ class OnThreads:
 
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)
+
+    def _lower(self, paused: Paused) -> jax.stages.Lowered:
+        program = _advance_on_one_core if len(self._cfgs) >= usable_cores() else _advance_one
+        return program.lower(self._env, self._cfgs[0], paused, np.int32(0))
 
     def _fitting_at_once(self) -> int:
         free = memory.usable_device_memory() - size_in_bytes(self._runs)

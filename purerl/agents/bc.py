@@ -22,7 +22,7 @@ from purerl.ops.descent import Descent
 
 
 class BCConfig(Config):
-    """Behaviour cloning. It steps the environment only to report returns.
+    """Behaviour cloning. It steps the environment only to report returns, and ignores `gamma`.
 
     Attributes:
         demonstrations: The expert's observations and actions, as for GAIL.
@@ -55,8 +55,8 @@ class _Cloning:
         self.descent = Descent.from_config(cfg, self.networks.roles)
 
     def init(self, key: jax.Array) -> TrainState:
-        params, space = self.networks.init(key), self.spec.observation_space
-        normalizers = {"obs": inputs.empty_moments(space)} if self.cfg.normalize_obs else {}
+        params = self.networks.init(key)
+        normalizers = inputs.obs_normalizers(self.spec.observation_space, self.cfg.normalize_obs)
         return TrainState(self.spec, params, self.descent.init(params), normalizers)
 
     def act(
@@ -88,11 +88,7 @@ class _Cloning:
             obs = obs | {MASK: jnp.ones((*shape, *space[MASK].shape), bool)}
         if isinstance(spec.action_space, spaces.Box):
             action = from_env_units(spec.action_space, action)
-        if cfg.normalize_obs:
-            moments = inputs.update_moments(
-                space, state.normalizers["obs"], obs, jnp.ones(shape, bool)
-            )
-            state = state.replace(normalizers={"obs": moments})
+        state = inputs.having_seen(state, obs, jnp.ones(shape, bool))
 
         def loss(params: Any, batch: tuple[Any, jax.Array]) -> tuple[jax.Array, Metrics]:
             def log_prob(obs: Any, action: jax.Array) -> jax.Array:

@@ -3,8 +3,6 @@
 import dataclasses
 import hashlib
 import os
-import zipfile
-import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,6 +11,7 @@ import jax
 import numpy as np
 
 from purerl.core import checks
+from purerl.core.npz_files import read_npz
 from purerl.core.paths import as_path, digest_of, existing
 from purerl.core.rollout import FEATURES, FEATURES_VALID, RESET_ONLY, Rollout
 
@@ -93,25 +92,19 @@ def _from_rollout(rollout: Rollout) -> Any:
 
 def _read_npz(path: Path) -> dict[str, Any]:
     """A name such as "obs/camera" is an entry of a dict. Arrays that we do not know stay unread."""
-    try:
-        with zipfile.ZipFile(path) as archive:
-            size = sum(entry.file_size for entry in archive.infolist())
-        if size > MAX_BYTES:
-            raise ValueError(f"it holds {size / 1e9:.1f} GB, and the limit is {MAX_BYTES / 1e9:g}")
-        content: dict[str, Any] = {}
-        with np.load(path, allow_pickle=False) as arrays:
-            for key in arrays:
-                name, _, entry = key.partition("/")
-                if entry and name in arrays:
-                    raise ValueError(f"it has both {name!r} and {key!r}")
-                array = arrays[key] if _spelt(name) in (FEATURES, "obs", "action") else None
-                content[name] = content.get(name, {}) | {entry: array} if entry else array
-            return content
-    except (ValueError, zipfile.BadZipFile, zlib.error, EOFError, MemoryError, OSError) as error:
-        raise ValueError(
-            f"{path} cannot be read ({error}); save plain arrays of numbers, with "
-            "np.savez(path, obs=..., action=...)."
-        ) from None
+
+    def is_known(key: str) -> bool:
+        return _spelt(key.partition("/")[0]) in (FEATURES, "obs", "action")
+
+    remedy = "save plain arrays of numbers, with np.savez(path, obs=..., action=...)"
+    arrays = read_npz(path, MAX_BYTES, is_known, remedy)
+    content: dict[str, Any] = {}
+    for key, array in arrays.items():
+        name, _, entry = key.partition("/")
+        if entry and name in arrays:
+            raise ValueError(f"{path} has both {name!r} and {key!r}; keep one of them.")
+        content[name] = content.get(name, {}) | {entry: array} if entry else array
+    return content
 
 
 def _checked(name: str, value: Any) -> Layouts:

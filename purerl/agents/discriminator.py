@@ -27,7 +27,6 @@ if TYPE_CHECKING:
     from purerl.agents.imitation import ImitationConfig
 
 ROLE = "discriminator"
-_MAX_DEVIATIONS = 10.0
 
 
 class Discriminator:
@@ -156,10 +155,7 @@ class Discriminator:
         return jax.vmap(self._as_input)(rows)
 
     def _normalized(self, state: TrainState, x: jax.Array) -> jax.Array:
-        if not self.cfg.normalize_features:
-            return x
-        x = state.normalizers["features"].normalize(x)
-        return jnp.clip(x, -_MAX_DEVIATIONS, _MAX_DEVIATIONS)
+        return state.normalizers["features"].as_input(x) if self.cfg.normalize_features else x
 
 
 def as_it_stood(before: TrainState, fitted: TrainState) -> TrainState:

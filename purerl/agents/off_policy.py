@@ -123,10 +123,9 @@ class OffPolicyAgent:
             spec=self.spec,
             params=params | {"target": {role: params[role] for role in self.target_roles}},
             opt_state=self.descent.init(params),
+            normalizers=inputs.obs_normalizers(self.spec.observation_space, self.cfg.normalize_obs),
             extras={"replay": self.replay.empty(self.spec)},
         )
-        if self.cfg.normalize_obs:
-            state.normalizers["obs"] = inputs.empty_moments(self.spec.observation_space)
         if self.cfg.prioritized:
             state.extras["priorities"] = Priorities.empty(self.replay.capacity)
         return state
@@ -243,16 +242,12 @@ class OffPolicyAgent:
         if isinstance(space, Box):
             rows["action"] = from_env_units(space, rows["action"])
 
-        extras, normalizers = dict(state.extras), dict(state.normalizers)
+        extras = dict(state.extras)
         extras["replay"] = self.replay.add(extras["replay"], rows, state.iteration)
         if cfg.prioritized:
             written = self.replay.start(state.iteration) + jnp.arange(valid.size, dtype=jnp.int32)
             extras["priorities"] = extras["priorities"].add(written)
-        if cfg.normalize_obs:
-            normalizers["obs"] = inputs.update_moments(
-                self.spec.observation_space, normalizers["obs"], rows["obs"], valid
-            )
-        return state.replace(extras=extras, normalizers=normalizers)
+        return inputs.having_seen(state.replace(extras=extras), rows["obs"], valid)
 
     def _learn_from_replay(self, state: TrainState, key: jax.Array) -> tuple[TrainState, Metrics]:
         cfg, ring, iteration = self.cfg, state.extras["replay"], state.iteration

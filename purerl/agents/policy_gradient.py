@@ -42,9 +42,8 @@ class PolicyGradientAgent:
 
     def init(self, key: jax.Array) -> TrainState:
         cfg, params = self.cfg, self.networks.init(key)
-        normalizers, extras = {}, {"rate_factor": jnp.ones((), jnp.float32)}
-        if cfg.normalize_obs:
-            normalizers["obs"] = inputs.empty_moments(self.spec.observation_space)
+        normalizers = inputs.obs_normalizers(self.spec.observation_space, cfg.normalize_obs)
+        extras = {"rate_factor": jnp.ones((), jnp.float32)}
         if cfg.normalize_value:
             normalizers["value"] = Moments.empty()
         if cfg.normalize_reward:
@@ -88,12 +87,8 @@ class PolicyGradientAgent:
 
         state, samples, explained_variance = self._estimate(state, rollout, valid)
         state, metrics = self._optimize(state, samples, valid, key)
-        if self.cfg.normalize_obs:
-            # Last, so that the losses see each observation as the policy did when it acted.
-            moments = inputs.update_moments(
-                self.spec.observation_space, state.normalizers["obs"], rollout.obs, valid
-            )
-            state = state.replace(normalizers=state.normalizers | {"obs": moments})
+        # Last, so that the losses see each observation as the policy did when it acted.
+        state = inputs.having_seen(state, rollout.obs, valid)
         return state, metrics | {
             "explained_variance": explained_variance,
             "nonfinite_count": nonfinite_count,

@@ -47,8 +47,8 @@ class _PQN:
         self.descent = Descent.from_config(cfg, self.networks.roles)
 
     def init(self, key: jax.Array) -> TrainState:
-        params, space = self.networks.init(key), self.spec.observation_space
-        normalizers = {"obs": inputs.empty_moments(space)} if self.cfg.normalize_obs else {}
+        params = self.networks.init(key)
+        normalizers = inputs.obs_normalizers(self.spec.observation_space, self.cfg.normalize_obs)
         return TrainState(self.spec, params, self.descent.init(params), normalizers)
 
     def act(
@@ -65,11 +65,7 @@ class _PQN:
         cfg = self.cfg
         valid, nonfinite_count = valid_transitions(rollout)
         rollout = zero_nonfinite(rollout)
-        if cfg.normalize_obs:
-            moments = inputs.update_moments(
-                self.spec.observation_space, state.normalizers["obs"], rollout.obs, valid
-            )
-            state = state.replace(normalizers=state.normalizers | {"obs": moments})
+        state = inputs.having_seen(state, rollout.obs, valid)
 
         next_q = jax.vmap(jax.vmap(lambda obs: self._q_values(state, obs)))(rollout.next_obs)
         target = lambda_returns(

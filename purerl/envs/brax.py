@@ -7,7 +7,7 @@ import contextlib
 import copy
 import io
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -100,17 +100,28 @@ class BraxEnv(Env):
 
 
 def _unwrap(env: envs.Env) -> tuple[envs.Env, dict[str, Any]]:
-    if not isinstance(env, envs.Wrapper):
+    def is_taken_off(layer: Any) -> bool:
+        if isinstance(layer, training.DomainRandomizationVmapWrapper):
+            raise ValueError(
+                "env holds a DomainRandomizationVmapWrapper, which is batched; "
+                "pass one unbatched environment, and randomise in its reset."
+            )
+        return isinstance(layer, training.AutoResetWrapper)
+
+    return without_training_wrappers(env, envs.Wrapper, is_taken_off)
+
+
+def without_training_wrappers(
+    env: Any, wrapper_type: Any, is_taken_off: Callable[[Any], bool]
+) -> tuple[Any, dict[str, Any]]:
+    """The user's own wrappers stay. It also returns the episode options of any that went."""
+    if not isinstance(env, wrapper_type):
         return env, {}
-    if isinstance(env, training.DomainRandomizationVmapWrapper):
-        raise ValueError(
-            "env holds a DomainRandomizationVmapWrapper, which is batched; "
-            "pass one unbatched environment, and randomise in its reset."
-        )
-    inner, found = _unwrap(env.env)
+    goes = is_taken_off(env) or isinstance(env, training.VmapWrapper | training.EvalWrapper)
+    inner, found = without_training_wrappers(env.env, wrapper_type, is_taken_off)
     if isinstance(env, training.EpisodeWrapper):
         return inner, {name: getattr(env, name) for name in EPISODE_OPTIONS}
-    if isinstance(env, training.AutoResetWrapper | training.VmapWrapper | training.EvalWrapper):
+    if goes:
         return inner, found
     users_wrapper = copy.copy(env)
     users_wrapper.env = inner

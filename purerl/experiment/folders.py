@@ -1,15 +1,13 @@
-"""Claiming the folder of a run or a sweep, and the manifest that says what it holds."""
+"""A run's folder, and the manifest that says what it holds."""
 
 import contextlib
 import dataclasses
 import json
 import platform
-from collections.abc import Iterator
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-import filelock
 import jax
 
 from purerl.agents.demonstrations import RecordedFile
@@ -19,36 +17,9 @@ from purerl.experiment import disk
 from purerl.experiment.config_files import config_as_yaml
 from purerl.experiment.formats import FORMAT, check_format
 from purerl.experiment.plain_values import as_plain, config_as_plain, describe
-from purerl.training.processes import are_several
 
 RUN, SWEEP, CONFIG = "run.json", "sweep.json", "config.yaml"
-_LOCK = ".lock"
 _PACKAGES = "purerl brax flax gymnax jax jaxlib mujoco numpy optax orbax-checkpoint"
-
-
-@contextlib.contextmanager
-def claimed(folder: Path, manifest: str) -> Iterator[None]:
-    """Keeps other processes out. The folder must be empty or have this manifest."""
-    if are_several() and jax.process_index():  # Orbax would save no arrays, and say nothing.
-        raise ValueError(
-            f"Only process 0 of jax.distributed can write {folder}; set num_devices above 1 for "
-            "one joint run, or start separate runs without jax.distributed."
-        )
-    if is_occupied(folder) and not (folder / manifest).exists():
-        kind = manifest.removesuffix(".json")
-        raise FileExistsError(f"{folder} exists and is not a {kind}; choose a new or empty folder.")
-    lock = filelock.FileLock(folder / _LOCK, blocking=False)
-    with disk.writing(folder), contextlib.suppress(filelock.Timeout):
-        folder.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    if not lock.is_locked:
-        raise BlockingIOError(
-            f"{folder} is in use by another process; wait for it, or choose another folder."
-        )
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 def of_seed(folder: Path, seed: int) -> Path:
@@ -62,12 +33,6 @@ def seed_folders(folder: Path) -> list[Path]:
         return []
     own = (of_seed(folder, seed) for seed in read_manifest(folder)["seeds"])
     return [path for path in own if (path / RUN).exists()]
-
-
-def is_occupied(folder: Path) -> bool:
-    """What a process leaves if it dies before writing its manifest does not count."""
-    leftovers = (_LOCK, RUN + disk.PARTIAL, SWEEP + disk.PARTIAL)
-    return folder.is_file() or any(path.name not in leftovers for path in folder.glob("*"))
 
 
 def write_manifest(folder: Path, cfg: Config, seeds: list[int], warm_start: bool) -> None:

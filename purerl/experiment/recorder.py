@@ -9,6 +9,7 @@ from typing import Any, Self
 from purerl.core.config import Config
 from purerl.experiment import folders
 from purerl.experiment.checkpoints import Checkpoints
+from purerl.experiment.claims import claimed
 from purerl.experiment.metrics_csv import append_metrics, write_metrics
 from purerl.experiment.snapshots import Snapshot
 from purerl.experiment.tensorboard_events import EventFiles
@@ -37,7 +38,7 @@ class Recorder:
         run = self._folder, self._cfg, self._seeds
 
         def claim() -> Snapshot | None:
-            self._held.enter_context(folders.claimed(self._folder, folders.RUN))
+            self._held.enter_context(claimed(self._folder, folders.RUN))
             was_warm = earlier_warm_start(*run, resume)
             saved = self._checkpoints.restore(*shapes)
             if saved is None and was_warm and not is_warm:

@@ -17,6 +17,7 @@ from purerl.core.paths import PathLike, as_path
 from purerl.envs.hosts import close_host, is_host
 from purerl.experiment import folders
 from purerl.experiment.checkpoints import LATEST, newest_first
+from purerl.experiment.claims import claimed
 from purerl.experiment.compilation_cache import compilation_cache
 from purerl.experiment.recorder import Recorder, earlier_warm_start, needs_warm_start
 from purerl.experiment.signals import DeferredSignals
@@ -119,7 +120,7 @@ def _run_in_turn(
     fresh = paced.shapes()[0].run.state
     paced.check_memory(copied=True)
     warm = _warm_states(state, fresh, len(seeds))
-    with folders.claimed(folder, folders.RUN):
+    with claimed(folder, folders.RUN):
         was_warm = earlier_warm_start(folder, cfg, seeds, resume)
         own_folders = [folders.of_seed(folder, seed) for seed in seeds]
         if was_warm and not warm and not newest_first(own_folders[-1] / LATEST):

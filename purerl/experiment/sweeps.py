@@ -15,6 +15,7 @@ from purerl.core.paths import PathLike, as_path
 from purerl.envs.hosts import is_host
 from purerl.experiment import disk, folders
 from purerl.experiment.checkpoints import Checkpoints
+from purerl.experiment.claims import claimed
 from purerl.experiment.compilation_cache import compilation_cache
 from purerl.experiment.executors import check_executor, train_elsewhere
 from purerl.experiment.formats import FORMAT
@@ -29,9 +30,10 @@ from purerl.ops.packing import size_in_bytes
 from purerl.training.agents import check_config
 from purerl.training.devices import check_devices
 from purerl.training.loop import TrainResult
-from purerl.training.memory import check_replay_fits, kept_where_it_fits
+from purerl.training.memory import kept_where_it_fits
 from purerl.training.pacing import PacedSeeds
 from purerl.training.processes import Team
+from purerl.training.replay_room import check_replay_fits
 from purerl.training.seeds import side_by_side, takes_turns, train_seeds
 
 
@@ -76,7 +78,7 @@ def sweep(
     for group in groups if executor is None else ():
         check_devices(group[0].cfg)
 
-    lock = folders.claimed(folder, folders.SWEEP) if folder else contextlib.nullcontext()
+    lock = claimed(folder, folders.SWEEP) if folder else contextlib.nullcontext()
     with compilation_cache(), lock:
         resumed = _resume_points(folder, points, seeds, progress) if folder else ()
         found = {label: kept_where_it_fits(result, size) for label, result in resumed}
@@ -144,7 +146,7 @@ def _trained(
 
 
 def _save_point(folder: Path, cfg: Config, seeds: list[int], snapshots: list[Snapshot]) -> None:
-    with folders.claimed(folder, folders.RUN):
+    with claimed(folder, folders.RUN):
         folders.write_manifest(folder, cfg, seeds, warm_start=False)
         if takes_turns(cfg, seeds):
             for seed, snapshot in zip(seeds, snapshots, strict=True):

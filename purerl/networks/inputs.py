@@ -7,20 +7,27 @@ import jax
 import jax.numpy as jnp
 
 from purerl.core import checks
+from purerl.core.agent import TrainState
 from purerl.core.spaces import Box, Discrete, ObservationSpace, Space
 from purerl.ops.moments import Moments
 
-# Keeps a feature bounded when it first moves after having been constant.
-_MAX_DEVIATIONS = 10.0
+
+def obs_normalizers(space: ObservationSpace, wanted: bool) -> dict[str, Any]:
+    """The start of a state's `normalizers`: moments for each Box. Categories have none."""
+
+    def empty(part: Space) -> Moments | None:
+        return Moments.empty(part.shape) if isinstance(part, Box) else None
+
+    return {"obs": jax.tree.map(empty, space)} if wanted else {}
 
 
-def empty_moments(space: ObservationSpace) -> Any:
-    """Moments for each Box in the space. Categories are not normalised."""
-    return jax.tree.map(lambda s: Moments.empty(s.shape) if isinstance(s, Box) else None, space)
-
-
-def update_moments(space: ObservationSpace, moments: Any, obs: Any, valid: jax.Array) -> Any:
-    return jax.tree.map(lambda _, m, x: m and m.update(x, valid), space, moments, obs)
+def having_seen(state: TrainState, obs: Any, valid: jax.Array) -> TrainState:
+    """With the valid observations taken into its normaliser, if it has one."""
+    if "obs" not in state.normalizers:
+        return state
+    space, moments = state.spec.observation_space, state.normalizers["obs"]
+    moments = jax.tree.map(lambda _, m, x: m and m.update(x, valid), space, moments, obs)
+    return state.replace(normalizers=state.normalizers | {"obs": moments})
 
 
 def network_input(space: ObservationSpace, moments: Any, obs: Any) -> Any:
@@ -33,7 +40,7 @@ def network_input(space: ObservationSpace, moments: Any, obs: Any) -> Any:
 def _encode(space: Space, moments: Moments | None, x: jax.Array) -> jax.Array:
     if isinstance(space, Box):
         x = jnp.asarray(x, jnp.float32)
-        return jnp.clip(moments.normalize(x), -_MAX_DEVIATIONS, _MAX_DEVIATIONS) if moments else x
+        return moments.as_input(x) if moments else x
     if isinstance(space, Discrete):
         return jax.nn.one_hot(x, space.n, dtype=jnp.float32)
     return jnp.concatenate([_encode(Discrete(n), None, x[i]) for i, n in enumerate(space.nvec)])

@@ -7,6 +7,7 @@ from flax import struct
 from purerl.ops.shards import sum_over_shards
 
 _EPSILON = 1e-8
+_MAX_DEVIATIONS = 10.0
 
 
 class Moments(struct.PyTreeNode):
@@ -62,6 +63,10 @@ class Moments(struct.PyTreeNode):
 
     def normalize(self, x: jax.Array) -> jax.Array:
         return (x - self.mean) / self.deviation
+
+    def as_input(self, x: jax.Array) -> jax.Array:
+        """Normalised and bounded, since a feature may move after having been constant."""
+        return jnp.clip(self.normalize(x), -_MAX_DEVIATIONS, _MAX_DEVIATIONS)
 
     def denormalize(self, x: jax.Array) -> jax.Array:
         return x * self.deviation + self.mean

@@ -14,7 +14,7 @@ from purerl.core.env import EnvSpec
 from purerl.core.rollout import STEP_REWARDS, Rollout, Row
 from purerl.envs.registry import env_of
 from purerl.ops.returns import discounted_sum
-from purerl.training.memory import check_replay_fits
+from purerl.training.replay_room import check_replay_fits
 
 
 def make_agent(cfg: Config) -> Agent:

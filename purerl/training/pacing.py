@@ -15,12 +15,12 @@ from purerl.envs.registry import env_of
 from purerl.training.agents import fresh_state
 from purerl.training.host_loop import report_shapes, start_on_host
 from purerl.training.loop import Paused, RunState, log_points, report
-from purerl.training.memory import check_replay_fits
 from purerl.training.on_host import CutShort
 from purerl.training.pausing import MAX_LOGS_A_CALL, start_run
 from purerl.training.placement import place
 from purerl.training.processes import Team
 from purerl.training.progress import Progress
+from purerl.training.replay_room import check_replay_fits
 from purerl.training.sharding import with_shard_axis
 from purerl.training.stacking import join_logs
 from purerl.training.train import train_for_any_machine

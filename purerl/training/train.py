@@ -24,7 +24,7 @@ from purerl.training.loop import (
     log_points,
     whole_run,
 )
-from purerl.training.memory import check_replay_fits, check_replay_fits_in_lanes
+from purerl.training.replay_room import check_replay_fits, check_replay_fits_in_lanes
 from purerl.training.sharding import check_shards_agree, on_shards, with_shard_axis
 from purerl.training.shares import check_shares, share_of
 from purerl.training.stacking import stack_metrics

@@ -225,7 +225,7 @@ def test_every_form_of_demonstrations_gives_the_same_rows(form, tmp_path):
         (np.zeros((5, 7)), r"rows of shape \(7,\)"),
         ("objects.npz", "objects.npz cannot be read"),
         ("text.npz", "text.npz cannot be read"),
-        ("large.npz", "the limit is"),
+        ("large.npz", "cut it to at most"),
         ("object.npz", "Did you mean objects.npz"),
     ],
 )

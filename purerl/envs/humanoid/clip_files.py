@@ -1,8 +1,6 @@
 """Motion clips in Isaac Lab's .npz and DeepMimic's .txt."""
 
 import json
-import zipfile
-import zlib
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,6 +8,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from purerl.core import checks
+from purerl.core.npz_files import read_npz, too_large
 from purerl.core.paths import as_path, existing
 from purerl.envs.humanoid.skeleton import BODIES, BODY_NAMES, HINGE_NAMES, SINGLES, TRIPLES
 
@@ -52,7 +51,8 @@ def read_clip(source: Any) -> Clip:
             f"motions has {str(source)!r}; name an .npz or a .txt file, or a shipped clip. "
             + checks.suggest(source, SHIPPED)
         )
-    _check_size(path, existing(path).stat().st_size)
+    if (size := existing(path).stat().st_size) > MAX_BYTES:
+        raise too_large(path, size, MAX_BYTES)
     clip = _read_npz(path) if path.suffix.lower() in (".npz", ".npy") else _read_text(path)
     lengths = np.linalg.norm(clip.quaternions, axis=-1, keepdims=True)
     for index in np.argwhere(abs(lengths - 1) > 0.5)[:1, 0]:
@@ -65,19 +65,8 @@ def read_clip(source: Any) -> Clip:
 
 
 def _read_npz(path: Path) -> Clip:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            size = sum(entry.file_size for entry in archive.infolist())
-        with np.load(path, allow_pickle=False) as file:
-            arrays = {
-                key: np.asarray(file[key]) for key in _KEYS if key in file and size <= MAX_BYTES
-            }
-    except (ValueError, zipfile.BadZipFile, zlib.error, EOFError, MemoryError) as error:
-        raise ValueError(
-            f"{path} cannot be read ({error}); save plain arrays in Isaac Lab's layout, with "
-            "np.savez."
-        ) from None
-    _check_size(path, size)
+    remedy = "save plain arrays in Isaac Lab's layout, with np.savez"
+    arrays = read_npz(path, MAX_BYTES, _KEYS.__contains__, remedy)
     if missing := [key for key in _KEYS if key not in arrays]:
         raise ValueError(f"{path} has no {missing[0]!r}; give each of {', '.join(_KEYS)}.")
 
@@ -165,13 +154,6 @@ def _check_hip(path: Path, from_pelvis: np.ndarray, root: np.ndarray) -> None:
         raise ValueError(
             f"{path} has right_thigh {np.median(miss):.2g} m from where its pelvis puts it; "
             "use this skeleton, metres, and quaternions as (w, x, y, z)."
-        )
-
-
-def _check_size(path: Path, size: int) -> None:
-    if size > MAX_BYTES:
-        raise ValueError(
-            f"{path} holds {size / 1e6:,.0f} MB; cut it to at most {MAX_BYTES / 1e6:.0f} MB."
         )
 
 

@@ -1,7 +1,6 @@
 """MuJoCo Playground's tasks, stepped beneath its training wrappers, as Brax's are."""
 
 import contextlib
-import copy
 import io
 import warnings
 from collections.abc import Mapping
@@ -13,7 +12,7 @@ import mujoco
 from purerl.core import checks
 from purerl.core.env import Env
 from purerl.core.suite_options import check_options
-from purerl.envs.brax import EPISODE_OPTIONS
+from purerl.envs.brax import EPISODE_OPTIONS, without_training_wrappers
 from purerl.envs.playground.env import PlaygroundEnv
 from purerl.envs.playground.options import configured
 from purerl.envs.playground.randomization import OPTION, check_randomization
@@ -22,10 +21,7 @@ from purerl.envs.repeat import ActionRepeat
 with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings():
     warnings.simplefilter("ignore")
     from brax import envs as brax
-    from brax.envs.wrappers import training
     from mujoco_playground import dm_control_suite, locomotion, manipulation, registry, wrapper
-
-_TAKEN_OFF = wrapper.BraxAutoResetWrapper, training.VmapWrapper, training.EvalWrapper
 
 # Playground 0.2's reacher compares versions as text, and so calls this old name from MuJoCo 3.10.
 if not hasattr(mujoco.MjSpec, "find_body"):
@@ -57,7 +53,7 @@ def from_object(source: Any, options: Mapping[str, Any]) -> Env:
             f"{OPTION} is True, and env is an object, which has no name to look up; "
             "pass the function, such as mujoco_playground.registry.get_domain_randomizer(name)."
         )
-    task, found = _unwrap(source)
+    task, found = without_training_wrappers(source, wrapper.Wrapper | brax.Wrapper, _is_taken_off)
     if (impl := task.mjx_model.impl.value) != "jax":
         raise ValueError(
             f"env was loaded with impl {impl!r}, whose environments share one state; "
@@ -82,19 +78,10 @@ def _registered_randomizer(name: str) -> Any:
     return randomize
 
 
-def _unwrap(env: Any) -> tuple[Any, dict[str, Any]]:
-    if not isinstance(env, wrapper.Wrapper | brax.Wrapper):
-        return env, {}
-    if isinstance(env, wrapper.BraxDomainRandomizationVmapWrapper):
+def _is_taken_off(layer: Any) -> bool:
+    if isinstance(layer, wrapper.BraxDomainRandomizationVmapWrapper):
         raise ValueError(
             "env holds a BraxDomainRandomizationVmapWrapper, which is batched; "
             f"pass one unbatched environment, with env_options={{{OPTION!r}: your_function}}."
         )
-    inner, found = _unwrap(env.env)
-    if isinstance(env, training.EpisodeWrapper):
-        return inner, {name: getattr(env, name) for name in EPISODE_OPTIONS}
-    if isinstance(env, _TAKEN_OFF):
-        return inner, found
-    users_wrapper = copy.copy(env)
-    users_wrapper.env = inner
-    return users_wrapper, found
+    return isinstance(layer, wrapper.BraxAutoResetWrapper)

@@ -35,6 +35,8 @@ TASKS = {
     ),
 }
 PRESET_TARGETS = {name: TASKS[name][-1] for name in preset_names() if name in TASKS} | {
+    "ppo-cartpole-quick": 475,
+    "ppo-acrobot-quick": -100,
     "ppo-factory": 14,
     "ppo-breakout": 28,
     "pqn-breakout": 28,

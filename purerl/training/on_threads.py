@@ -14,7 +14,7 @@ from purerl.envs.checked import CheckedEnv
 from purerl.ops.packing import size_in_bytes
 from purerl.training import memory
 from purerl.training.loop import Paused
-from purerl.training.pausing import advance_until, reached_logs, start_run
+from purerl.training.pausing import advance_until, start_run
 from purerl.training.stacking import join_logs, stack, unstack
 
 # Seeds that share a core take this many turns, so that no core waits long for the last of them.
@@ -48,8 +48,9 @@ class OnThreads:
         """Here, or each thread would set about it."""
         begun = self._compiling
         self._advance = begun.result() if begun else self._lower(self._runs[0]).compile()
-        self._pool.shutdown()
-        self._pool = ThreadPoolExecutor(min(usable_cores(), self._fitting_at_once()))
+        if len(self._runs) > 1:  # Asking a program for its size takes tenths of a second.
+            self._pool.shutdown()
+            self._pool = ThreadPoolExecutor(min(usable_cores(), self._fitting_at_once()))
 
     def advance(self, start: int, stop: int) -> Metrics:
         """From one iteration to another. The metrics are `[lane, log point]`."""
@@ -60,8 +61,8 @@ class OnThreads:
                 turn.result()
             with jax.enable_x64(x64):
                 cfg, paused = self._cfgs[index], self._runs[index]
-                self._runs[index], logs, count = self._advance(cfg, paused, stop)
-            return reached_logs(count, logs)
+                self._runs[index], logs = self._advance(cfg, paused, stop)
+            return logs.on_host()
 
         count = _TURNS if len(self._runs) > usable_cores() else 1
         turns: list[list[Future[Metrics]]] = [[] for _ in self._runs]

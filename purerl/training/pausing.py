@@ -4,17 +4,19 @@
 """
 
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax import struct
 
 from purerl.core.agent import Metrics, TrainState
 from purerl.core.config import Config
 from purerl.envs.checked import CheckedEnv
 from purerl.envs.registry import checked_env
+from purerl.ops.episodes import Episodes
 from purerl.ops.lanes import same_in_every_lane
+from purerl.ops.tally import Tally
 from purerl.training.loop import (
     Paused,
     empty_tally,
@@ -28,6 +30,27 @@ from purerl.training.loop import (
 MAX_LOGS_A_CALL = 128
 
 
+class Logs(struct.PyTreeNode):
+    """The log points that one call reached. One table compiles sooner than a vector a metric."""
+
+    names: tuple[str, ...] = struct.field(pytree_node=False)
+    table: jax.Array
+    count: jax.Array
+
+    @classmethod
+    def empty(cls, names: tuple[str, ...]) -> "Logs":
+        return cls(names, jnp.zeros((MAX_LOGS_A_CALL, len(names)), jnp.float32), jnp.int32(0))
+
+    def append(self, metrics: Metrics) -> "Logs":
+        row = jnp.array([metrics[name] for name in self.names], jnp.float32)
+        return self.replace(table=self.table.at[self.count].set(row), count=self.count + 1)
+
+    def on_host(self) -> Metrics:
+        """Any lane axis stays in front."""
+        reached = np.asarray(self.table)[..., : np.asarray(self.count).max(), :]
+        return {name: reached[..., index] for index, name in enumerate(self.names)}
+
+
 @partial(jax.jit, static_argnums=0)
 def start_run(
     env: CheckedEnv | None, cfg: Config, key: jax.Array, warm: TrainState | None
@@ -39,33 +62,27 @@ def start_run(
 
 def advance_until(
     shared_env: CheckedEnv | None, cfg: Config, paused: Paused, stop: jax.Array
-) -> tuple[Paused, Metrics, jax.Array]:
-    """`stop` is traced, so that where a run pauses changes neither its program nor its numbers.
-
-    It also returns the logs of the points that it reached, and how many those are.
-    """
+) -> tuple[Paused, Logs]:
+    """`stop` is traced, so that where a run pauses changes neither its program nor its numbers."""
     env = shared_env or checked_env(cfg.env, cfg.env_options)
     run, tally = paused
     clock = same_in_every_lane(run.state.iteration)
     run = run.replace(state=run.state.replace(iteration=clock))
-    nothing = jax.tree.map(jnp.zeros_like, report.eval_shape(env, cfg, run, tally)[1])
+    names = tuple(report.eval_shape(env, cfg, run, tally)[1])
 
-    def leg(loop: tuple[Paused, Metrics, jax.Array]) -> tuple[Paused, Metrics, jax.Array]:
-        (run, tally), logs, count = loop
+    def leg(loop: tuple[Paused, Logs]) -> tuple[Paused, Logs]:
+        (run, tally), logs = loop
         point = next_log_point(cfg, run.state.iteration)
         run, tally = iterate_until(env, cfg, run, tally, jnp.minimum(point, stop))
-        reached = point <= stop
-        episodes, metrics = jax.lax.cond(
-            reached, lambda: report(env, cfg, run, tally), lambda: (run.episodes, nothing)
+
+        def log() -> tuple[Episodes, Tally, Logs]:
+            episodes, metrics = report(env, cfg, run, tally)
+            return episodes, jax.tree.map(jnp.zeros_like, tally), logs.append(metrics)
+
+        episodes, tally, logs = jax.lax.cond(
+            point <= stop, log, lambda: (run.episodes, tally, logs)
         )
-        tally = jax.tree.map(lambda x: jnp.where(reached, 0, x), tally)
-        logs = {name: log.at[count].set(metrics[name]) for name, log in logs.items()}
-        return Paused(run.replace(episodes=episodes), tally), logs, count + reached
+        return Paused(run.replace(episodes=episodes), tally), logs
 
-    logs = {name: jnp.zeros(MAX_LOGS_A_CALL, x.dtype) for name, x in nothing.items()}
-    start = Paused(run, tally), logs, jnp.int32(0)
+    start = Paused(run, tally), Logs.empty(names)
     return jax.lax.while_loop(lambda loop: loop[0].run.state.iteration < stop, leg, start)
-
-
-def reached_logs(count: Any, logs: Metrics) -> Metrics:
-    return jax.tree.map(lambda values: np.asarray(values)[..., : int(count)], logs)

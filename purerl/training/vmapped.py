@@ -21,7 +21,7 @@ from purerl.ops.packing import size_in_bytes
 from purerl.training import memory
 from purerl.training.devices import LANES, mesh_for_lanes
 from purerl.training.loop import Paused
-from purerl.training.pausing import advance_until, reached_logs, start_run
+from purerl.training.pausing import advance_until, start_run
 from purerl.training.processes import Team, whole_array
 from purerl.training.sharding import lane_shardings, on_lanes_and_shards, with_shard_axis
 from purerl.training.stacking import map_arrays, stack, take_lanes, with_seed_axis
@@ -55,14 +55,13 @@ class Vmapped:
         by_group, self.seconds_moving = [], 0.0
         for index, lanes in enumerate(self._groups):
             runs = self._sent(self._runs[index]) if len(self._groups) > 1 else self._runs[index]
-            runs, *logs = self._advance(*self._configs(lanes), runs, np.int32(stop))
+            runs, logs = self._advance(*self._configs(lanes), runs, np.int32(stop))
             by_group.append(jax.tree.map(whole_array, logs))
             began = time.perf_counter()
             self._runs[index] = self._waiting(runs)
             self.seconds_moving += 2 * (time.perf_counter() - began)
             del runs  # Before the next group arrives.
-        logs, count = jax.tree.map(self._without_repeats, *by_group)
-        return reached_logs(count[0], logs)
+        return jax.tree.map(self._without_repeats, *by_group).on_host()
 
     def copy(self, select: Callable[[Paused], Any]) -> Any:
         return self._joined([select(runs) for runs in self._runs])

@@ -1,0 +1,50 @@
+"""Stable-Baselines3, set up as RL Baselines3 Zoo does it."""
+
+import numpy as np
+import stable_baselines3
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.noise import NormalActionNoise
+from stable_baselines3.common.vec_env import VecNormalize, sync_envs_normalization
+
+from benchmarks.solving.attempt import EPISODES
+from benchmarks.solving.published import ZOO
+
+
+def train(task, name, seed, judge):
+    train_model(getattr(stable_baselines3, name.upper()), task, ZOO[task][name], seed, judge)
+
+
+def train_model(algorithm, task, settings, seed, judge):
+    """For SBX too."""
+    settings = dict(settings)
+    steps, normalize = settings.pop("n_timesteps"), settings.pop("normalize", False)
+    if "noise_std" in settings:
+        settings["action_noise"] = NormalActionNoise(np.zeros(1), settings.pop("noise_std"))
+
+    def make_env(count):
+        env = make_vec_env(task, count, seed=seed)
+        return VecNormalize(env, gamma=settings.get("gamma", 0.99)) if normalize else env
+
+    env = make_env(settings.pop("n_envs", 1))
+    model = algorithm("MlpPolicy", env, seed=seed, **settings)
+
+    def mean_return():
+        fresh = make_env(EPISODES)
+        if normalize:
+            sync_envs_normalization(env, fresh)
+            fresh.training = False
+        return evaluate_policy(model, fresh, EPISODES, deterministic=True)[0]
+
+    class AfterUpdates(BaseCallback):
+        over = False
+
+        def _on_rollout_start(self):
+            if model.num_timesteps > getattr(model, "learning_starts", 0):
+                self.over = judge.is_over(model.num_timesteps, mean_return)
+
+        def _on_step(self):
+            return not self.over
+
+    model.learn(steps, AfterUpdates())

@@ -8,14 +8,12 @@ import numpy as np
 import purerl
 from benchmarks.table import print_table
 
-SEEDS = 3
-
 
 def by_seed(values):
     return ", ".join(f"{value:.2f}" for value in values)
 
 
-def memory_chain():
+def memory_chain(seeds):
     """The last step pays 1 for naming the first observation's sign, and -1 otherwise."""
     for recurrent in (None, "gru", "lstm"):
         cfg = purerl.PPOConfig(
@@ -26,14 +24,14 @@ def memory_chain():
             num_steps=32,
             recurrent=recurrent,
         )
-        states = purerl.train_seeds(cfg, SEEDS).state
+        states = purerl.train_seeds(cfg, seeds).state
         played = jax.vmap(lambda x, cfg=cfg: purerl.evaluate(cfg, x, jax.random.key(0), 1_000))
         measure = f"MemoryChain of length 10, PPO, recurrent={recurrent}: greedy return"
         yield {"measure": measure, "by seed": by_seed(played(states).returns.mean(1))}
 
 
-def factory():
-    returns = purerl.train_seeds(purerl.preset("a2c-factory"), SEEDS).metrics["episode_return"]
+def factory(seeds):
+    returns = purerl.train_seeds(purerl.preset("a2c-factory"), seeds).metrics["episode_return"]
     yield {"measure": "a2c-factory: best log point", "by seed": by_seed(np.nanmax(returns, 1))}
     yield {"measure": "a2c-factory: last log point", "by seed": by_seed(returns[:, -1])}
 
@@ -42,5 +40,7 @@ if __name__ == "__main__":
     tasks = {"memory": memory_chain, "factory": factory}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("task", nargs="?", choices=tasks, help="default: both")
-    chosen = parser.parse_args().task
-    print_table([row for name in tasks if chosen in (name, None) for row in tasks[name]()])
+    parser.add_argument("--seeds", type=int, nargs="+", default=range(3))
+    args = parser.parse_args()
+    chosen = [args.task] if args.task else tasks
+    print_table([row for name in chosen for row in tasks[name](args.seeds)])

@@ -10,6 +10,8 @@ from benchmarks.table import print_table
 
 EPISODES = 20
 EXPERTS = {"CartPole": "ppo-cartpole", "Pendulum": "sac-pendulum"}
+# A deterministic expert's actions are told from a sampling policy's by their precision alone.
+ACTION_NOISE = {"Pendulum": 1.0}
 KEY = jax.random.key(0)
 
 
@@ -29,14 +31,18 @@ def imitate(task, seeds):
     _, lowest = first_episodes(env, lambda obs, key: env.action_space.sample(key), 128)
     highest = purerl.evaluate(cfg, state, jax.random.key(1)).returns.mean()
 
-    for algorithm in (purerl.GAILConfig, purerl.BCConfig):
-        cfg = algorithm(env=cfg.env, demonstrations=demonstrations)
+    shown = {"env": cfg.env, "demonstrations": demonstrations}
+    gail = purerl.GAILConfig(**shown)
+    learners = {"GAIL": gail, "behaviour cloning": purerl.BCConfig(**shown)}
+    if noise := ACTION_NOISE.get(task):
+        learners[f"GAIL, action_noise={noise}"] = gail.replace(action_noise=noise)
+    for name, cfg in learners.items():
         states = purerl.train_seeds(cfg, seeds).state
         played = jax.vmap(lambda x, cfg=cfg: purerl.evaluate(cfg, x, jax.random.key(1)))(states)
         shares = (played.returns.mean(1) - lowest) / (highest - lowest)
         yield {
             "task": task,
-            "algorithm": algorithm.__name__,
+            "algorithm": name,
             "random": f"{lowest:.0f}",
             "expert": f"{highest:.0f}",
             "median share": f"{np.median(shares):.0%}",

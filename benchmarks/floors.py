@@ -36,7 +36,7 @@ SYSTEMS = {
 
 
 def product_flops(jaxpr):
-    """A loop of unknown length counts once, which is right for these systems."""
+    """A lower bound, since a loop of unknown length counts once."""
     total = 0
     for equation in jaxpr.eqns:
         if equation.primitive.name == "dot_general":
@@ -62,7 +62,10 @@ def measure(name):
         act = partial(scheduled_agent(cfg, env.spec).act, run.state)
         once = partial(collect, act, purerl.EnvBatch(env, cfg.num_envs), num_steps=cfg.num_steps)
         keys = jax.random.split(light_key(KEY), count)
-        return jax.lax.scan(lambda x, key: once(*x, key), (run.memory, run.env_state), keys)
+        start = run.memory, run.env_state
+        blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(once, *start, keys[0])[1])
+        # Each rollout is written over the last, as in training.
+        return jax.lax.scan(lambda x, key: (once(*x[0], key), None), (start, blank), keys)[0]
 
     run, _ = train(loop.init_run(env, cfg, KEY, None))  # Past any warm-up.
     traced = jax.make_jaxpr(partial(loop._iterate, env, cfg))(run).jaxpr

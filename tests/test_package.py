@@ -37,6 +37,16 @@ def test_gymnax_loads_its_plotting_libraries_only_when_it_plots():
     assert done.stdout == f"set() True\n{loaded}\n", done.stderr
 
 
+def test_a_plotting_module_without_a_stand_in_is_imported_as_usual():
+    done = run_python(
+        "from purerl.envs.late_plotting import plotting_imported_late\n"
+        "with plotting_imported_late('suite'):\n"
+        "    exec('from matplotlib import animation; print(animation.__name__)', "
+        "{'__name__': 'suite.task'})"
+    )
+    assert done.stdout == "matplotlib.animation\n", done.stderr
+
+
 @pytest.mark.slow
 def test_the_suites_load_in_silence():
     done = run_python("import purerl; [*map(purerl.make_env, ['brax/ant', 'gymnax/Acrobot-v1'])]")

@@ -47,48 +47,43 @@ def candidates(task):
     yield from (("sbx", name) for name in ZOO[task] if name != "a2c")  # It has none.
 
 
-def screen(task, seeds):
+def screen(task, seeds, cache):
     """The peers that come near the quickest on any of these seeds."""
     near = {}
     for seed in seeds:
         seconds = {}
         for library, name in dict.fromkeys([*near, *candidates(task)]):
             deadline = min(_SLACK * min(seconds.values(), default=math.inf), _DEADLINE)
-            seconds[library, name] = attempt(library, task, name, seed, deadline)
+            seconds[library, name] = attempt(library, task, name, seed, deadline, cache)
         limit = min(_SLACK * min(seconds.values()), _DEADLINE)
         near |= {peer: None for peer in seconds if seconds[peer] <= limit}
+    if not near:
+        sys.exit(f"No peer solved {task} in {_DEADLINE} s, so there is nothing to compare with.")
     return list(near)
 
 
-def compare(task, peers, seeds):
+def compare(task, peers, seeds, cache=None):
     ours = "purerl", PRESETS[task]
-    cold = {contestant: [] for contestant in (ours, *peers)}
+    if cache is not None:  # By its first check, a contestant has compiled all that is timed.
+        for library, name in (ours, *(peers or candidates(task))):
+            attempt(library, task, name, max(seeds) + 1, 0, cache)
+    peers = peers or screen(task, seeds[:2], cache)
+    seconds = {contestant: [] for contestant in (ours, *peers)}
     for seed in seeds:
-        for library, name in cold:
-            cold[library, name].append(attempt(library, task, name, seed))
-    peer = min(peers, key=lambda peer: median(cold[peer]))
+        for library, name in seconds:
+            seconds[library, name].append(attempt(library, task, name, seed, cache=cache))
+    peer = min(peers, key=lambda peer: median(seconds[peer]))
 
-    warm = {ours: [], peer: []}
-    with tempfile.TemporaryDirectory() as cache:
-        for library, name in warm:
-            attempt(library, task, name, max(seeds) + 1, cache=cache)
-        for seed in seeds:
-            for library, name in warm:
-                warm[library, name].append(attempt(library, task, name, seed, cache=cache))
-
-    def described(seconds):
-        return f"{median(seconds):.1f} ({min(seconds):.1f}-{max(seconds):.1f})"
+    def described(times):
+        return f"{median(times):.1f} ({min(times):.1f}-{max(times):.1f})"
 
     return {
         "task": task,
+        "cache": "none" if cache is None else "warm",
         "quickest peer": " ".join(peer),
-        "peer, s": described(cold[peer]),
-        "purerl, s": described(cold[ours]),
-        "times sooner": f"{median(cold[peer]) / median(cold[ours]):.2f}",
-        "purerl cached, s": described(warm[ours]),
-        "times sooner, cached": f"{median(cold[peer]) / median(warm[ours]):.2f}",
-        "peer cached, s": described(warm[peer]),
-        "both cached": f"{median(warm[peer]) / median(warm[ours]):.2f}",
+        "peer, s": described(seconds[peer]),
+        "purerl, s": described(seconds[ours]),
+        "times sooner": f"{median(seconds[peer]) / median(seconds[ours]):.2f}",
     }
 
 
@@ -106,8 +101,9 @@ def main():
         if unknown := [peer for peer in given if peer not in candidates(task)]:
             known = ", ".join(map(":".join, candidates(task)))
             parser.error(f"{task} has no peer {':'.join(unknown[0])!r}; choose from {known}")
-    seeds = args.seeds
-    print_table([compare(task, given or screen(task, seeds[:2]), seeds) for task in tasks])
+    with tempfile.TemporaryDirectory() as warm:
+        rows = [compare(task, given, args.seeds, cache) for task in tasks for cache in (None, warm)]
+    print_table(rows)
 
 
 if __name__ == "__main__":

@@ -61,6 +61,10 @@ REJAX = {
         ),
     ),
 }
+# As published, these move their targets by a hundredth at each copy, so full copies run too.
+REJAX["Acrobot-v1"] |= {
+    f"{name}-hard": REJAX["Acrobot-v1"][name] | dict(polyak=0.0) for name in ("dqn", "iqn")
+}
 
 
 def _linear(start):

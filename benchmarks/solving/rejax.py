@@ -13,7 +13,7 @@ _STEPS_A_CALL = 200
 
 
 def train(task, name, seed, judge):
-    algorithm = rejax.get_algo(name).create(env=task, **REJAX[task][name])
+    algorithm = rejax.get_algo(name.removesuffix("-hard")).create(env=task, **REJAX[task][name])
 
     def advance(state):
         stop = state.global_step + _STEPS_A_CALL

@@ -47,4 +47,7 @@ def train_model(algorithm, task, settings, seed, judge):
         def _on_step(self):
             return not self.over
 
-    model.learn(steps, AfterUpdates())
+    checks = AfterUpdates()
+    model.learn(steps, checks)
+    if not checks.over:
+        judge.is_over(model.num_timesteps, mean_return, last=True)

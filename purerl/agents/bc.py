@@ -88,7 +88,8 @@ class _Cloning:
             obs = obs | {MASK: jnp.ones((*shape, *space[MASK].shape), bool)}
         if isinstance(spec.action_space, spaces.Box):
             action = from_env_units(spec.action_space, action)
-        state = inputs.having_seen(state, obs, jnp.ones(shape, bool))
+        if cfg.normalize_obs:
+            state = inputs.having_seen(state, obs, jnp.ones(shape, bool))
 
         def loss(params: Any, batch: tuple[Any, jax.Array]) -> tuple[jax.Array, Metrics]:
             def log_prob(obs: Any, action: jax.Array) -> jax.Array:

@@ -247,7 +247,9 @@ class OffPolicyAgent:
         if cfg.prioritized:
             written = self.replay.start(state.iteration) + jnp.arange(valid.size, dtype=jnp.int32)
             extras["priorities"] = extras["priorities"].add(written)
-        return inputs.having_seen(state.replace(extras=extras), rows["obs"], valid)
+        if cfg.normalize_obs:
+            state = inputs.having_seen(state, rows["obs"], valid)
+        return state.replace(extras=extras)
 
     def _learn_from_replay(self, state: TrainState, key: jax.Array) -> tuple[TrainState, Metrics]:
         cfg, ring, iteration = self.cfg, state.extras["replay"], state.iteration

@@ -88,7 +88,8 @@ class PolicyGradientAgent:
         state, samples, explained_variance = self._estimate(state, rollout, valid)
         state, metrics = self._optimize(state, samples, valid, key)
         # Last, so that the losses see each observation as the policy did when it acted.
-        state = inputs.having_seen(state, rollout.obs, valid)
+        if self.cfg.normalize_obs:
+            state = inputs.having_seen(state, rollout.obs, valid)
         return state, metrics | {
             "explained_variance": explained_variance,
             "nonfinite_count": nonfinite_count,

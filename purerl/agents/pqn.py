@@ -65,7 +65,8 @@ class _PQN:
         cfg = self.cfg
         valid, nonfinite_count = valid_transitions(rollout)
         rollout = zero_nonfinite(rollout)
-        state = inputs.having_seen(state, rollout.obs, valid)
+        if cfg.normalize_obs:
+            state = inputs.having_seen(state, rollout.obs, valid)
 
         next_q = jax.vmap(jax.vmap(lambda obs: self._q_values(state, obs)))(rollout.next_obs)
         target = lambda_returns(

@@ -20,7 +20,9 @@ def plotting_imported_late(package: str) -> Iterator[None]:
     def late(name: str, globals: Any = None, locals: Any = None, *rest: Any, **named: Any) -> Any:
         importer = (globals or {}).get("__name__", "")
         if name in _PLOTTING and str(importer).startswith(f"{package}.") and rest:
-            return _AtFirstUse(name if rest[0] else name.partition(".")[0])
+            wanted = [f"{name}.{member}" for member in rest[0] or ()]
+            if set(wanted) <= set(_PLOTTING):  # Anything else may be a module yet to be loaded.
+                return _AtFirstUse(name if wanted else name.partition(".")[0])
         return usual(name, globals, locals, *rest, **named)
 
     builtins.__import__ = late

@@ -22,9 +22,7 @@ def obs_normalizers(space: ObservationSpace, wanted: bool) -> dict[str, Any]:
 
 
 def having_seen(state: TrainState, obs: Any, valid: jax.Array) -> TrainState:
-    """With the valid observations taken into its normaliser, if it has one."""
-    if "obs" not in state.normalizers:
-        return state
+    """With the valid observations taken into its normaliser."""
     space, moments = state.spec.observation_space, state.normalizers["obs"]
     moments = jax.tree.map(lambda _, m, x: m and m.update(x, valid), space, moments, obs)
     return state.replace(normalizers=state.normalizers | {"obs": moments})

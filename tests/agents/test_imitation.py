@@ -13,7 +13,7 @@ from purerl.agents.features import FeatureSource
 from purerl.agents.imitation import _unsafe_probability
 from purerl.networks.distributions import Categorical
 from purerl.ops.masks import forbid
-from tests.probes import always, slow, start, tiny
+from tests.probes import Constant, always, slow, start, tiny
 
 KEY = jax.random.key(0)
 
@@ -99,6 +99,18 @@ def test_with_a_bootstrap_at_arrival_the_expert_is_matched_and_not_outlived():
 
     assert length(arrival_is_terminal=False) < 5.3
     assert length(arrival_is_terminal=True) > 6
+
+
+def test_episodes_after_a_reset_teach_the_policy_and_are_measured_apart():
+    # With no weight on the learned reward, the discriminator cannot pass the change on.
+    weights = {"imitation_reward_coef": 0.0, "task_reward_coef": 1.0}
+    cfg = gail(Constant(limit=5), demonstrations=([[0.0]], [1]), **weights)
+    agent, state, rollout = start(cfg)
+    update = jax.jit(lambda rollout: agent.update(state, rollout, KEY)[0].params["actor"])
+    last_changed = rollout.replace(action=rollout.action.at[-1].set(1 - rollout.action[-1]))
+    biases = [update(x)["Dense_1"]["bias"] for x in (rollout, last_changed)]
+    assert not np.allclose(*biases)
+    assert set(jax.jit(purerl.make_train(cfg))(KEY).metrics["episode_length"].tolist()) == {5}
 
 
 @pytest.mark.parametrize("algorithm", [slow(purerl.GAILConfig), purerl.AMPConfig])

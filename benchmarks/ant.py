@@ -59,12 +59,12 @@ def standing_still():
 
 
 def learn(seeds):
-    start, rows = time.perf_counter(), []
+    start, rows, lanes = time.perf_counter(), [], range(len(seeds))
 
     def report(run_state, metrics):
         plays = [
             purerl.evaluate(SMALL, state, jax.random.key(0), EPISODES)
-            for state in (jax.tree.map(lambda x, i=i: x[i], run_state.state) for i in range(seeds))
+            for state in (jax.tree.map(lambda x, i=i: x[i], run_state.state) for i in lanes)
         ]
         speeds = [play.extras["x_velocity"].sum() / play.lengths.sum() for play in plays]
         row = {
@@ -84,9 +84,11 @@ def learn(seeds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=2, help="how many")
+    parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--reference", action="store_true", help="only step the full size")
     args = parser.parse_args()
-    step_the_reference() if args.reference else learn(args.seeds)
+    seeds = list(range(args.first_seed, args.first_seed + args.seeds))
+    step_the_reference() if args.reference else learn(seeds)
 
 
 if __name__ == "__main__":

@@ -45,7 +45,7 @@ class Logs(struct.PyTreeNode):
         row = jnp.array([metrics[name] for name in self.names], jnp.float32)
         return self.replace(table=self.table.at[self.count].set(row), count=self.count + 1)
 
-    def on_host(self) -> Metrics:
+    def on_host(self) -> dict[str, np.ndarray]:
         """Any lane axis stays in front."""
         reached = np.asarray(self.table)[..., : np.asarray(self.count).max(), :]
         return {name: reached[..., index] for index, name in enumerate(self.names)}

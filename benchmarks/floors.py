@@ -15,7 +15,7 @@ from benchmarks.contestants.purerl import config
 from benchmarks.table import print_table
 from benchmarks.timing import alternate
 from benchmarks.workloads import WORKLOADS
-from purerl.envs.checked import checked
+from purerl.envs.registry import checked_env
 from purerl.ops.keys import light_key
 from purerl.training import loop
 from purerl.training.agents import scheduled_agent
@@ -50,7 +50,7 @@ def product_flops(jaxpr):
 
 def measure(name):
     cfg = config(WORKLOADS[name]) if name in WORKLOADS else purerl.preset(name)
-    env, count = checked(purerl.make_env(cfg.env, **cfg.env_options)), SYSTEMS[name]
+    env, count = checked_env(cfg.env, cfg.env_options), SYSTEMS[name]
 
     @jax.jit
     def train(run):

@@ -1,5 +1,7 @@
 """Gymnasium's environments, through its vector API."""
 
+import contextlib
+import importlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,6 +18,18 @@ from purerl.core.rollout import RESET_ONLY
 from purerl.core.suite_options import check_options
 
 _MODES = ("sync", "async", "vector_entry_point")
+
+
+def registration(name: str) -> Any:
+    if (spec := gymnasium.registry.get(name)) is None:
+        return None
+    make = spec.entry_point
+    if isinstance(make, str):
+        module, _, attribute = make.partition(":")
+        with contextlib.suppress(Exception):  # Making the environment will report it.
+            make = getattr(importlib.import_module(module), attribute)
+    wrappers = [(wrapper.entry_point, wrapper.kwargs) for wrapper in spec.additional_wrappers]
+    return make, spec.kwargs, spec.max_episode_steps, wrappers
 
 
 def from_name(name: str, options: Mapping[str, Any]) -> HostEnv:

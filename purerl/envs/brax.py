@@ -8,6 +8,7 @@ import copy
 import io
 import warnings
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import jax
@@ -47,6 +48,10 @@ def names() -> list[str]:
     return list(envs._envs)
 
 
+def registration(name: str) -> Any:
+    return envs._envs.get(name)
+
+
 def from_name(name: str, options: Mapping[str, Any]) -> Env:
     """Takes `episode_length`, `action_repeat` and the arguments of the task's constructor."""
     if name not in envs._envs:
@@ -77,7 +82,8 @@ class BraxEnv(Env):
         self.env, self.max_episode_steps = env, episode_length
         # Physics is slow to trace, and jit remembers the trace. Its arguments are also copies,
         # which matters since Brax's tasks change the dicts of the state that they are given.
-        self._reset, self._step = jax.jit(env.reset), jax.jit(env.step)
+        # Partials, or jit would recall a trace from before one of the task's attributes changed.
+        self._reset, self._step = jax.jit(partial(env.reset)), jax.jit(partial(env.step))
         obs = jax.eval_shape(self._reset, jax.eval_shape(jax.random.key, 0)).obs
         self.observation_space = jax.tree.map(lambda x: Box(-np.inf, np.inf, x.shape), obs)
         self.action_space = Box(-1.0, 1.0, (env.action_size,))

@@ -24,6 +24,10 @@ def names() -> list[str]:
     return list(gymnax.registered_envs)
 
 
+def registration(name: str) -> Any:
+    return gymnax.registration._registry.get(name)
+
+
 def from_name(name: str, options: Mapping[str, Any]) -> Env:
     """An option goes to the constructor if that takes it, and otherwise into the parameters."""
     if name not in gymnax.registered_envs:

@@ -23,6 +23,10 @@ def names() -> list[str]:
     return list(_ENVS)
 
 
+def registration(name: str) -> Any:
+    return _ENVS.get(name)
+
+
 def from_name(name: str, options: Mapping[str, Any]) -> Env:
     if name not in _ENVS:
         raise ValueError(f"purerl has no environment {name!r}. {checks.suggest(name, _ENVS)}")

@@ -13,14 +13,16 @@ import jax
 from purerl.core import checks
 from purerl.core.config import Config
 from purerl.core.env import Env
+from purerl.core.fingerprint import file_stamps, fingerprint
 from purerl.core.host_env import HostEnv
 from purerl.core.static import Static
 from purerl.envs import hosts
 from purerl.envs.checked import CheckedEnv, checked
 from purerl.envs.checked_host import CheckedHost
 
-# Each has a module here with `names` and `from_name`, and the foreign ones with `from_object`. They
-# build under `ensure_compile_time_eval`, since an environment made inside jit outlives the trace.
+# Each has a module here with `names`, `registration` and `from_name`, and the foreign ones with
+# `from_object`. They build under `ensure_compile_time_eval`, since an environment that is made
+# inside jit outlives the trace.
 _SUITES = {"brax": "brax", "gymnax": "gymnax", "playground": "playground", "purerl": "own"}
 _PACKAGES = {"brax": "brax", "gymnax": "gymnax", "playground": "mujoco_playground"}
 _OPTIONAL = ("playground",)  # Each comes with the extra of its name.
@@ -62,6 +64,15 @@ def make_env(id: Any, **options: Any) -> Any:
     return _adapter(suite).from_name(name, options)
 
 
+def registration_of(id: Any) -> Any:
+    """What an id stands for now, for a `fingerprint`. None for an object or a GPU simulator."""
+    suite, _, name = id.partition("/") if isinstance(id, str) else ("", "", "")
+    if suite == "gymnasium":
+        return importlib.import_module("purerl.adapters.gymnasium").registration(name)
+    is_installed = suite in _SUITES and suite not in missing_suites()
+    return _adapter(suite).registration(name) if is_installed else None
+
+
 def share_options(id: Any, other: Any) -> bool:
     """Whether the options for one of these ids are meant for the other too."""
     drives = all(isinstance(x, str) and x in _DRIVING for x in (id, other))
@@ -100,7 +111,7 @@ def open_env(id: Any, options: Mapping[str, Any], num_envs: int) -> CheckedEnv |
 
 
 def checked_env(id: Any, options: Mapping[str, Any]) -> CheckedEnv:
-    """`make_env`, checked. The same request gets the same object, and so its compiled programs."""
+    """`make_env`, checked. A request gets the same object until something that it names changes."""
     if hosts.is_host(id):
         raise ValueError(
             f"env is {id!r}, a simulator outside JAX, and this needs one in JAX; "
@@ -108,11 +119,12 @@ def checked_env(id: Any, options: Mapping[str, Any]) -> CheckedEnv:
         )
     if checks.is_traced((id, dict(options))):
         return checked(make_env(id, **options))
-    return _remembered(Static((id, options)), jax.enable_x64.value)
+    contents = fingerprint((id, dict(options), registration_of(id))), file_stamps(options)
+    return _remembered(Static((id, options)), contents, jax.enable_x64.value)
 
 
 @functools.lru_cache(maxsize=32)
-def _remembered(request: Static, x64: bool) -> CheckedEnv:
+def _remembered(request: Static, contents: Any, x64: bool) -> CheckedEnv:
     id, options = request.value
     return checked(make_env(id, **options))
 

@@ -33,6 +33,11 @@ def names() -> list[str]:
     return [*dm_control_suite.ALL_ENVS, *locomotion.ALL_ENVS, *manipulation.ALL_ENVS]
 
 
+def registration(name: str) -> Any:
+    suites = dm_control_suite, locomotion, manipulation
+    return [(suite._envs[name], suite._cfgs[name]) for suite in suites if name in suite._envs]
+
+
 def from_name(name: str, options: Mapping[str, Any]) -> Env:
     """Takes `domain_randomization` and the fields of the task's config."""
     if name not in names():

@@ -1,0 +1,244 @@
+"""What a Python value holds, as a digest, so that a changed object is not taken for the old one.
+
+The digest covers attributes, arrays, closures and the user's own code, with the globals that this
+code names. It is the same in another process. An installed library's code counts by its name.
+"""
+
+import dataclasses
+import dis
+import functools
+import hashlib
+import inspect
+import logging
+import os
+import random
+import sys
+import sysconfig
+import types
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import flax.linen as nn
+import jax
+import numpy as np
+
+from purerl.core.host_env import HostEnv
+
+_SCALARS = type(None), bool, int, float, complex, str, bytes, range, slice, np.dtype, np.generic
+_WITHOUT_SETTINGS = logging.Logger, random.Random, np.random.Generator, np.random.RandomState
+_LIBRARIES = (
+    *(sysconfig.get_path(kind) + os.sep for kind in ("stdlib", "purelib", "platlib")),
+    f"{Path(__file__).parents[1]}{os.sep}",
+    "<frozen",
+)
+_MAX_DEPTH = 48
+
+
+def fingerprint(value: Any) -> str:
+    """Of a simulator outside JAX, it covers the settings, and not the state that stepping moves."""
+    walk = _Walk()
+    walk.add(value, 0, is_live=False)
+    return walk.digest.hexdigest()[:16]
+
+
+def file_stamps(value: Any) -> tuple[Any, ...]:
+    """Changes when a file that `value` names is written, or one directly in a folder it names."""
+    stamps = []
+    for path in named_paths(value):
+        for file in sorted(path.iterdir()) if path.is_dir() else [path]:
+            if file.is_file():
+                stat = file.stat()
+                stamps.append((str(file), stat.st_ino, stat.st_size, stat.st_ctime_ns))
+    return tuple(stamps)
+
+
+def named_paths(value: Any) -> Iterator[Path]:
+    """The texts and paths, in any lists and dicts, that lead to something that can be read."""
+    if isinstance(value, Mapping | list | tuple):
+        for entry in value.values() if isinstance(value, Mapping) else value:
+            yield from named_paths(entry)
+    elif isinstance(value, str | os.PathLike) and "\0" not in str(value):
+        if os.access(path := os.path.expanduser(value), os.R_OK):
+            yield Path(path)
+
+
+class _Walk:
+    def __init__(self) -> None:
+        self.digest = hashlib.sha256()
+        # The values are held, so that no id is used again.
+        self._seen: dict[int, tuple[int, Any]] = {}
+
+    def add(self, value: Any, depth: int, *, is_live: bool) -> None:
+        if isinstance(value, _SCALARS):
+            return self._write(repr(value))
+        if isinstance(value, jax.core.Tracer):
+            return self._write(f"tracer {id(value)}")
+        if isinstance(value, np.ndarray | jax.Array) and value.dtype != object:
+            return self._write_array(value)
+        if not isinstance(value, tuple | frozenset):  # Python shares equal ones as it pleases.
+            if id(value) in self._seen:
+                return self._write(f"again {self._seen[id(value)][0]}")
+            self._seen[id(value)] = len(self._seen), value
+        is_live = is_live or _is_simulator(value)
+        parts = _parts(value, is_live) if depth < _MAX_DEPTH else []
+        self._write(f"{type(value).__qualname__} of {len(parts)}")
+        for part in parts:
+            self.add(part, depth + 1, is_live=is_live)
+
+    def _write_array(self, array: Any) -> None:
+        self._write(f"{array.dtype}{array.shape}")
+        if isinstance(array, jax.Array):
+            if array.is_deleted() or not array.is_fully_addressable:
+                return
+            if jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):
+                with jax.ensure_compile_time_eval():
+                    array = jax.random.key_data(array)
+        self.digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+
+    def _write(self, text: str) -> None:
+        self.digest.update(text.encode(errors="backslashreplace") + b"\0")
+
+
+def _parts(value: Any, is_live: bool) -> list[Any]:
+    """What `value` is made of."""
+    if isinstance(value, Mapping):
+        return [part for key in sorted(value, key=str) for part in (key, value[key])]
+    if isinstance(value, list | tuple | np.ndarray):
+        return list(value.flat if isinstance(value, np.ndarray) else value)
+    if isinstance(value, set | frozenset):
+        return sorted(map(fingerprint, value))
+    if isinstance(value, os.PathLike):
+        return [os.fspath(value)]
+    if isinstance(value, type):
+        return _of_class(value)
+    if isinstance(value, types.FunctionType):
+        return _of_function(value)
+    if isinstance(value, types.CodeType):
+        return [value.co_code, value.co_names, value.co_consts]
+    if isinstance(value, types.MethodType):
+        return [value.__func__, value.__self__]
+    if isinstance(value, functools.partial):
+        return [value.func, value.args, value.keywords]
+    if isinstance(value, property):
+        return [value.fget]
+    if isinstance(value, functools.cached_property):
+        return [value.func]
+    if isinstance(value, types.ModuleType | types.BuiltinFunctionType | np.ufunc):
+        return [value.__name__]
+    if isinstance(value, _WITHOUT_SETTINGS):
+        return []
+    if isinstance(value, staticmethod | classmethod) or "__wrapped__" in _attributes(value):
+        return [value.__wrapped__]  # Such as a jitted function.
+    return _of_instance(value, is_live)
+
+
+def _of_class(cls: type) -> list[Any]:
+    def is_written(name: str, member: Any) -> bool:
+        """By the user, and not by Python as it made the class."""
+        return not name.startswith("__") or isinstance(member, types.FunctionType)
+
+    own = [
+        {name: member for name, member in vars(ancestor).items() if is_written(name, member)}
+        for ancestor in cls.__mro__
+        if not _is_library(sys.modules.get(ancestor.__module__))
+    ]
+    return [[ancestor.__qualname__ for ancestor in cls.__mro__], *own]
+
+
+def _of_function(function: types.FunctionType) -> list[Any]:
+    code, cells = function.__code__, function.__closure__ or ()
+    held = [function.__defaults__, function.__kwdefaults__, *map(_content, cells)]
+    if code.co_filename.startswith(_LIBRARIES):
+        return [code.co_qualname, *held]
+    named = {name for operation, name in _names(code) if operation == "LOAD_GLOBAL"}
+    read = {name: function.__globals__.get(name) for name in named}
+    for name, module in list(read.items()):
+        if isinstance(module, types.ModuleType) and not _is_library(module):
+            read[name] = {entry: vars(module).get(entry) for _, entry in _names(code)}
+    return [code, *held, read]
+
+
+def _of_instance(value: Any, is_live: bool) -> list[Any]:
+    cls, attributes = type(value), _attributes(value)
+    if isinstance(value, nn.Module):  # The rest is flax's, and differs for each instance.
+        names = [field.name for field in dataclasses.fields(value) if field.name != "parent"]
+        return [cls, {name: attributes.get(name) for name in names}]
+    if not attributes and not is_live:
+        try:  # How a type that is written in C describes itself. Nothing is pickled.
+            return [cls, *(x for x in value.__reduce_ex__(4)[1:3] if x is not None)]
+        except Exception:
+            return [cls]
+    keeps = _is_setting if is_live else _is_lasting
+    return [cls, {name: x for name, x in attributes.items() if keeps(cls, name, x)}]
+
+
+def _is_lasting(cls: type, name: str, value: Any) -> bool:
+    """Not a cache, and not what an environment notes while it is traced."""
+    is_cached = isinstance(inspect.getattr_static(cls, name, None), functools.cached_property)
+    return not is_cached and not {"reset", "step"} & _assigners(cls).get(name, set())
+
+
+def _is_setting(cls: type, name: str, value: Any) -> bool:
+    """An argument of the constructor, or a constant that no other method assigns."""
+    assigners = _assigners(cls).get(name, set()) - {"__init__", "__post_init__"}
+    if name.lstrip("_") in _arguments(cls) or isinstance(value, HostEnv):
+        return not {"reset", "step"} & assigners
+    is_constant = isinstance(value, (*_SCALARS, tuple, types.FunctionType, functools.partial))
+    return is_constant and not assigners and not name.startswith("_")
+
+
+@functools.lru_cache(maxsize=256)
+def _assigners(cls: type) -> dict[str, set[str]]:
+    """By attribute, the methods that assign it."""
+    assigners: dict[str, set[str]] = {}
+    for ancestor in cls.__mro__:
+        for method, member in vars(ancestor).items():
+            function = member.fget if isinstance(member, property) else member
+            if isinstance(function, types.FunctionType):
+                for operation, name in _names(getattr(inspect.unwrap(function), "__code__", None)):
+                    if operation == "STORE_ATTR":
+                        assigners.setdefault(name, set()).add(method)
+    return assigners
+
+
+def _arguments(cls: type) -> set[str]:
+    constructors = (vars(ancestor).get("__init__") for ancestor in cls.__mro__)
+    codes = [x.__code__ for x in constructors if isinstance(x, types.FunctionType)]
+    return {name for x in codes for name in x.co_varnames[: x.co_argcount + x.co_kwonlyargcount]}
+
+
+@functools.lru_cache(maxsize=4096)
+def _names(code: types.CodeType | None) -> frozenset[tuple[str, str]]:
+    """Each global or attribute that it uses, with the operation, also in its inner functions."""
+    if code is None:
+        return frozenset()
+    own = {(x.opname, x.argval) for x in dis.get_instructions(code) if x.opcode in dis.hasname}
+    return frozenset(own).union(*(_names(x) for x in code.co_consts if inspect.iscode(x)))
+
+
+def _attributes(value: Any) -> dict[str, Any]:
+    state = object.__getstate__(value) if hasattr(type(value), "__slots__") else None
+    slots = state[1] if isinstance(state, tuple) else {}
+    return dict(getattr(value, "__dict__", {})) | slots
+
+
+def _content(cell: types.CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:  # It has not been assigned yet.
+        return None
+
+
+def _is_library(module: types.ModuleType | None) -> bool:
+    """What a notebook or a script defines is the user's, wherever its launcher is installed."""
+    if module is None or module.__name__ == "__main__":
+        return False
+    return (getattr(module, "__file__", None) or "<frozen").startswith(_LIBRARIES)
+
+
+def _is_simulator(value: Any) -> bool:
+    packages = {ancestor.__module__.partition(".")[0] for ancestor in type(value).__mro__}
+    return (
+        isinstance(value, HostEnv) or "gymnasium" in packages or hasattr(type(value), "unwrapped")
+    )

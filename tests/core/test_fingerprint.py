@@ -1,0 +1,120 @@
+import functools
+import subprocess
+import sys
+
+import flax.linen as nn
+import gymnasium
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+import purerl
+from purerl.core.fingerprint import file_stamps, fingerprint
+from tests.probes import Constant
+
+SCALE = 1.0
+
+
+def scaled(x):
+    return SCALE * x
+
+
+def adding(amount):
+    return lambda x: x + amount
+
+
+class Head(nn.Module):
+    width: int
+
+    @nn.compact
+    def __call__(self, x):
+        return nn.Dense(self.width)(x)
+
+
+class Slotted:
+    __slots__ = ("size",)
+
+    def __init__(self, size):
+        self.size = size
+
+
+class Tossing(gymnasium.Env):
+    observation_space = action_space = gymnasium.spaces.Discrete(2)
+
+    def __init__(self, prize):
+        self.pay, self.history = prize, []
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.side = int(self.np_random.integers(2))
+        return self.side, {}
+
+    def step(self, action):
+        self.history.append(action)
+        return self.side, self.pay, True, False, {}
+
+
+MAKERS = {
+    "attribute": lambda x: Constant(reward=x),
+    "wrapped": lambda x: purerl.Wrapper(Constant(reward=x)),
+    "gymnax": lambda x: purerl.make_env("gymnax/Pendulum-v1", max_steps_in_episode=x),
+    "array": lambda x: np.pad([x], 5_000),  # Its repr shows only the ends.
+    "key": jax.random.key,
+    "closure": adding,
+    "jitted": lambda x: jax.jit(adding(x)),
+    "code": lambda x: eval(f"lambda y: y * {x}"),
+    "class": lambda x: type("Mine", (), {"gain": x})(),
+    "partial": lambda x: functools.partial(optax.adam, eps=x),
+    "library closure": lambda x: optax.linear_schedule(1.0, 0.0, x),
+    "module": lambda x: nn.Sequential([Head(x), nn.relu]),
+    "slots": Slotted,
+    "set": lambda x: {"a", "b", x},
+    "simulator": Tossing,
+    "wrapped simulator": lambda x: gymnasium.make("Pendulum-v1", g=x),
+    "time limit": lambda x: gymnasium.make("CartPole-v1", max_episode_steps=x),
+}
+
+
+@pytest.mark.parametrize("kind", MAKERS)
+def test_values_that_are_made_alike_agree_and_others_do_not(kind):
+    first, again, other = (fingerprint(MAKERS[kind](x)) for x in (3, 3, 4))
+    assert first == again != other
+
+
+def test_another_process_agrees():
+    code = f"from {__name__} import *; print(fingerprint([make(3) for make in MAKERS.values()]))"
+    theirs = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
+    assert theirs.strip() == fingerprint([make(3) for make in MAKERS.values()])
+
+
+def test_a_global_that_the_code_reads_counts(monkeypatch):
+    before = fingerprint(scaled)
+    monkeypatch.setitem(globals(), "SCALE", 2.0)
+    assert fingerprint(scaled) != before
+
+
+@pytest.mark.parametrize("kind", ["simulator", "wrapped simulator", "time limit"])
+def test_stepping_a_simulator_changes_nothing(kind):
+    before = fingerprint(env := MAKERS[kind](3))
+    env.reset(seed=0)
+    env.step(env.action_space.sample())
+    assert fingerprint(env) == before
+
+
+def test_using_a_module_changes_nothing_and_cycles_end():
+    before = fingerprint(module := Head(2))
+    module.init(jax.random.key(0), jnp.ones(1))
+    assert fingerprint(module) == before
+    loop = []
+    loop.append(loop)
+    assert fingerprint(loop) != fingerprint([[]])
+
+
+def test_files_are_noticed_by_name_and_by_folder(tmp_path):
+    (file := tmp_path / "a.csv").write_text("1")
+    named = {"file": [str(file)], "other": "spring"}, tmp_path
+    before = list(map(file_stamps, named))
+    file.write_text("22")
+    assert all(file_stamps(x) != old for x, old in zip(named, before, strict=True))

@@ -8,7 +8,8 @@ from typing import Any
 
 from purerl.experiment.algorithms import ALGORITHMS
 from purerl.experiment.config_files import field_name
-from purerl.experiment.yaml_text import parse_yaml
+from purerl.experiment.spellings import as_meant
+from purerl.experiment.yaml_text import Bare, parse_yaml
 
 _ONLY_IN_PYTHON = ("networks", "optimizer")
 _PREFIX = "field:"
@@ -44,8 +45,8 @@ def add_field_flags(
             respelt.append(_flag(flag[2:]) + equals + value)
         elif respelt and re.match(r"-\.?\d", argument) and re.fullmatch(r"--[^=]+", respelt[-1]):
             respelt[-1] += f"={argument}"  # argparse would take -1e-3 for a flag.
-        elif argument.isdecimal() and len(respelt) > 1 and respelt[-2].endswith("-sizes"):
-            respelt[-1] += f",{argument}"
+        elif argument.rstrip(",").isdecimal() and respelt[-2:-1] and respelt[-2].endswith("-sizes"):
+            respelt[-1] += f" {argument}"
         else:
             respelt.append(argument)
     for name in {field_name(x[2:].partition("=")[0]) for x in respelt if x.startswith("--")}:
@@ -56,11 +57,22 @@ def add_field_flags(
 
 def given_fields(parsed: argparse.Namespace) -> dict[str, Any]:
     names = [name.removeprefix(_PREFIX) for name in vars(parsed) if name.startswith(_PREFIX)]
-    return {name: parse_yaml(getattr(parsed, _PREFIX + name), _flag(name)) for name in names}
+    return {name: _value(name, getattr(parsed, _PREFIX + name).strip()) for name in names}
+
+
+def _value(name: str, text: str) -> Any:
+    if not text:  # As from a shell variable that is not set.
+        raise ValueError(f"{_flag(name)} is empty; give a value, or null for none.")
+    value = parse_yaml(text, _flag(name))
+    if "#" in text and (value is None or isinstance(value, Bare)):  # A flag has no comments.
+        value = Bare(text)
+    return as_meant(name, value)
 
 
 def _flag(name: str) -> str:
-    return f"--{name.replace('_', '-')}"
+    """The keys within an option keep their own spelling."""
+    parts = name.split(".", 2)
+    return "--" + ".".join([part.replace("_", "-") for part in parts[:2]] + parts[2:])
 
 
 def _defaults_by_field() -> dict[str, dict[str, Any]]:

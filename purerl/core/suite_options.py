@@ -2,12 +2,15 @@
 
 import inspect
 import numbers
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from purerl.core import checks
+
+_COUNTS = re.compile(r"^n(um)?_|steps|episode_length")
 
 
 def keywords(factory: Callable[..., Any], skip: int = 0) -> dict[str, Any]:
@@ -28,8 +31,16 @@ def check_options(env_name: str, options: Mapping[str, Any], defaults: Mapping[s
                 checks.flag(label, value)
         elif isinstance(default, numbers.Real):
             is_number = isinstance(value, numbers.Real) or checks.is_array(value)
+            # A word such as `off` arrives as a bool, which Python would take for 0.
+            is_number &= not isinstance(value, bool) or (type(default) is int and default in (0, 1))
             if not is_number or np.ndim(value) or not (checks.is_traced(value) or value == value):
                 raise ValueError(
                     f"{label} is {value!r}; use one number, such as {default!r}. "
                     "To try several, jax.vmap over them."
+                )
+            is_count = isinstance(default, int) and _COUNTS.search(name)
+            if is_count and isinstance(value, float) and value % 1 > 0:
+                raise ValueError(
+                    f"{label} is {value!r}; use a whole number with no separator in it, "
+                    f"such as {default!r}."
                 )

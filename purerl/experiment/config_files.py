@@ -12,7 +12,8 @@ from purerl.experiment.algorithms import ALGORITHMS, find_algorithm
 from purerl.experiment.fields import make_config
 from purerl.experiment.formats import FORMAT, check_format
 from purerl.experiment.plain_values import config_as_plain, python_fields
-from purerl.experiment.yaml_text import format_yaml, parse_yaml, read_yaml
+from purerl.experiment.spellings import as_meant, needs_quotes
+from purerl.experiment.yaml_text import TEXT_IS_QUOTED, format_yaml, parse_yaml, read_yaml
 
 _PRESETS = resources.files("purerl.experiment") / "presets"
 
@@ -41,7 +42,9 @@ def preset_names() -> list[str]:
 
 
 def config_as_yaml(cfg: Config) -> str:
-    return format_yaml({"format": FORMAT} | config_as_plain(cfg))
+    return format_yaml(
+        {"format": FORMAT, TEXT_IS_QUOTED: True} | config_as_plain(cfg), needs_quotes
+    )
 
 
 def settings_in(content: Any) -> dict[str, Any]:
@@ -52,14 +55,17 @@ def settings_in(content: Any) -> dict[str, Any]:
     for key, value in content.items():
         if (name := field_name(key)) in settings:
             raise ValueError(f"{name} is given twice, once as {key!r}; keep one.")
-        settings[name] = value
+        settings[name] = _grid(value) if name == "grid" else as_meant(name, value)
+    settings.pop(TEXT_IS_QUOTED, None)
     check_format("the config", settings.pop("format", FORMAT))
     return settings
 
 
 def field_name(key: Any) -> str:
-    field, dot, entry = str(key).strip().partition(".")
-    return field.lower().replace("-", "_") + dot + entry.replace("-", "_")
+    """Fields and options are Python names. The keys within an option are data, and stay as is."""
+    field, *path = str(key).strip().split(".", 2)
+    entry = [part.replace("-", "_") for part in path[:1]]
+    return ".".join([field.lower().replace("-", "_"), *entry, *path[1:]])
 
 
 def config_from(settings: Mapping[str, Any]) -> Config:
@@ -90,6 +96,12 @@ def naming(source: object) -> Iterator[None]:
         yield
     except (ValueError, TypeError) as error:
         raise ValueError(f"{source}: {error}") from None
+
+
+def _grid(grid: Any) -> Any:
+    if not isinstance(grid, Mapping):
+        return as_meant("grid", grid)
+    return {str(key): as_meant(field_name(key), values) for key, values in grid.items()}
 
 
 def _preset_settings(name: Any) -> dict[str, Any]:

@@ -1,8 +1,6 @@
 """Setting a config's fields from what people write in files, in flags and in grids."""
 
-import contextlib
 import dataclasses
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,9 +9,8 @@ from purerl.core.config import Config
 from purerl.envs.registry import env_of
 from purerl.experiment.algorithms import ALGORITHMS
 from purerl.experiment.plain_values import SCHEDULES, as_plain, with_arrays
+from purerl.experiment.spellings import as_meant
 from purerl.training.agents import fresh_state
-
-_FLAGS = dict.fromkeys(["true", "yes", "on"], True) | dict.fromkeys(["false", "no", "off"], False)
 
 
 def make_config(algorithm: type[Config], written: Mapping[str, Any]) -> Config:
@@ -23,7 +20,7 @@ def make_config(algorithm: type[Config], written: Mapping[str, Any]) -> Config:
         _check_field(algorithm, name)
     if "env" not in whole:
         raise ValueError("env is missing; name an environment, such as gymnax/CartPole-v1.")
-    cfg = algorithm(**_as_meant(algorithm, whole))
+    cfg = algorithm(**_as_fields(algorithm, whole))
     nested = {name: value for name, value in written.items() if name not in whole}
     return changed(cfg, nested) if nested else cfg
 
@@ -38,7 +35,7 @@ def changed(cfg: Config, changes: Mapping[str, Any]) -> Config:
         if path and field in ("learning_rate", "optimizer") and not isinstance(value, Mapping):
             value = dict.fromkeys(_roles(cfg), value)
         fields[field] = _with_entry(value, [field], path, changes[name])
-    return cfg.replace(**_as_meant(type(cfg), fields))
+    return cfg.replace(**_as_fields(type(cfg), fields))
 
 
 def _check_field(algorithm: type[Config], name: str) -> None:
@@ -61,14 +58,18 @@ def _with_entry(tree: Any, where: list[str], path: list[str], value: Any) -> Any
     if not isinstance(tree, Mapping):
         name = ".".join(where)
         raise ValueError(f"{name} has no entry {path[0]!r}, as it is not a dict; set {name} whole.")
-    entry = _with_entry(tree.get(path[0], {}), [*where, path[0]], path[1:], value)
-    return {**tree, path[0]: entry}
+    key = path[0]
+    if key not in tree:  # Hyphens may stand for the underscores of an entry that is there.
+        key = next((x for x in tree if str(x).replace("-", "_") == key.replace("-", "_")), key)
+    return {**tree, key: _with_entry(tree.get(key, {}), [*where, key], path[1:], value)}
 
 
-def _as_meant(algorithm: type[Config], written: Mapping[str, Any]) -> dict[str, Any]:
+def _as_fields(algorithm: type[Config], written: Mapping[str, Any]) -> dict[str, Any]:
     defaults = {field.name: field.default for field in dataclasses.fields(algorithm)}
     defaults["critic_hidden_sizes"] = ()  # Its default does not show that it is a sequence.
-    fields = {name: _value(value, defaults[name]) for name, value in written.items()}
+    fields = {
+        name: _value(as_meant(name, x, algorithm), defaults[name]) for name, x in written.items()
+    }
     for name in fields.keys() & {"env_options", "networks", "obs_groups", "schedules"}:
         fields[name] = {} if fields[name] is None else with_arrays(fields[name])
     if isinstance(schedules := fields.get("schedules"), Mapping):
@@ -81,21 +82,13 @@ def _as_meant(algorithm: type[Config], written: Mapping[str, Any]) -> dict[str, 
 
 
 def _value(value: Any, default: Any) -> Any:
-    """Reads Python's spellings and YAML 1.1's. What it cannot read, the field's check names."""
-    if isinstance(default, tuple) and type(value) is int:
+    if isinstance(default, tuple) and type(value) in (int, float):
         return (value,)
     if not isinstance(value, str):
         return value
     text = value.strip()
     if text.lower() == "none":
         return None
-    if isinstance(default, bool):
-        return _FLAGS.get(text.lower(), value)
-    if isinstance(default, tuple) and re.fullmatch(r"[(\[]?[\d, ]*[)\]]?", text):
-        return tuple(map(int, re.findall(r"\d+", text)))
-    if default is None or isinstance(default, int | float):
-        with contextlib.suppress(ValueError):
-            return float(text)
     return text.lower() if isinstance(default, str) else text
 
 

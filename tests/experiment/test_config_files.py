@@ -67,7 +67,7 @@ def test_other_spellings(load, line, fields):
     [
         (HEAD + "learnig_rate: 1", "Did you mean 'learning_rate'"),
         (HEAD + "gamma: 2", "config.yaml: gamma is 2"),
-        (HEAD + "gamma: 0,9", "gamma is '0,9'"),
+        (HEAD + "gamma: high", "gamma is 'high'"),
         (HEAD + "gamma: 0.9\ngamma: 0.8", 'line 4: found duplicate key "gamma"'),
         (HEAD + "num_envs: 4\nnum-envs: 8", "num_envs is given twice"),
         (HEAD + "preset: dqn-cartpole", "is for dqn"),
@@ -81,7 +81,8 @@ def test_other_spellings(load, line, fields):
         (f"env: {ENV}", "algorithm is missing"),
         ("algorithm: ppo", "env is missing"),
         ("", "no settings"),
-        (b"\x80\x81", "config.yaml"),
+        ((HEAD + "# déjà vu").encode("cp1252"), "config.yaml, line 3: 0xe9 .* as UTF-8"),
+        (HEAD.encode("utf-16-le"), "line 1: .* as UTF-8"),
         pytest.param("#" * 1_000_001, "over 1 MB", id="large"),
         pytest.param("a: " + "[" * 900, "nested too deeply", id="deep"),
         ("a: &a [*a]", "aliases"),

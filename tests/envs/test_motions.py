@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 from purerl.envs.humanoid import clip_files, skeleton
-from purerl.envs.humanoid.clip_files import SHIPPED, Clip, read_clip
+from purerl.envs.humanoid.clip_files import SHIPPED, read_clip
+from purerl.envs.humanoid.clip_timing import Clip
 from purerl.envs.humanoid.motions import Motions
 from tests.envs.test_humanoid import DATA, KEY, body_poses, close, needs_samples
 
@@ -113,6 +114,9 @@ def test_files_as_people_save_them(tmp_path):
     for encoding in ("utf-8-sig", "utf-16"):
         (tmp_path / "clip.json").write_text(text, encoding)
         assert read_clip(tmp_path / "clip.json").fps == 25
+    (tmp_path / "clip.json").write_text(text.replace("none", "arrêt"), "cp1252")
+    with pytest.raises(ValueError, match=r"line 2: 0xea .* as UTF-8"):
+        read_clip(tmp_path / "clip.json")
 
 
 def with_nan(table):
@@ -154,7 +158,12 @@ def test_a_wrong_npz_is_named(changes, message, tmp_path, monkeypatch):
         ([FRAME, FRAME[:-1]], "43 numbers in frame 1"),
         ([FRAME, [*FRAME[:-1], "0"]], "'0' in frame 1, column 43"),
         ([FRAME, [*FRAME[:-1], np.nan]], "nan in frame 1"),
-        ([FRAME, [0.1, *FRAME[1:]], FRAME], "duration of 0.1 s in frame 1"),
+        ([FRAME, [-0.1, *FRAME[1:]], FRAME], "duration of -0.1 s in frame 1"),
+        ([[0, *FRAME[1:]]] * 3, "duration of 0 s in frame 0"),
+        ([[33.3, *FRAME[1:]]] * 3, "duration of 33.3 s in frame 0.*seconds"),
+        ([[n / 30, *FRAME[1:]] for n in range(9)], "as a clock's readings do"),
+        ([FRAME, FRAME, [9000, *FRAME[1:]], FRAME], "at an uneven rate.*at most 4,166 s"),
+        ([[*FRAME[:4], *[0, 0, 0, 1] * 3, *FRAME[16:]]] * 2, r"as \(w, x, y, z\)"),
     ],
 )
 def test_a_wrong_text_is_named(frames, message, tmp_path):

@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy.spatial.transform import Rotation
@@ -10,6 +10,7 @@ from scipy.spatial.transform import Rotation
 from purerl.core import checks
 from purerl.core.npz_files import read_npz, too_large
 from purerl.core.paths import as_path, existing
+from purerl.envs.humanoid.clip_timing import Clip, Frames, at_a_steady_rate
 from purerl.envs.humanoid.skeleton import BODIES, BODY_NAMES, HINGE_NAMES, SINGLES, TRIPLES
 
 MAX_BYTES = 100_000_000
@@ -24,23 +25,8 @@ _QUATERNION_STARTS, _ANGLE_COLUMNS, _COLUMNS = (
     44,
 )
 
+_LONGEST_USUAL_FRAME = 3  # Seconds. Beyond it, a file holds milliseconds or a rate.
 _frame_rate = checks.number("1 to 10,000 frames a second", lambda x: (x >= 1) & (x <= 1e4))
-
-
-class Clip(NamedTuple):
-    """Poses at a steady rate.
-
-    Attributes:
-        position: The pelvis's, as [frames, 3].
-        quaternions: The pelvis's in the world, then each three-hinge joint's, as [frames, 9, 4].
-        angles: Of the elbows and the knees, as [frames, 4].
-    """
-
-    name: str
-    fps: float
-    position: np.ndarray
-    quaternions: np.ndarray
-    angles: np.ndarray
 
 
 def read_clip(source: Any) -> Clip:
@@ -53,18 +39,27 @@ def read_clip(source: Any) -> Clip:
         )
     if (size := existing(path).stat().st_size) > MAX_BYTES:
         raise too_large(path, size, MAX_BYTES)
-    clip = _read_npz(path) if path.suffix.lower() in (".npz", ".npy") else _read_text(path)
-    lengths = np.linalg.norm(clip.quaternions, axis=-1, keepdims=True)
+    frames = _read_npz(path) if path.suffix.lower() in (".npz", ".npy") else _read_text(path)
+    lengths = np.linalg.norm(frames.quaternions, axis=-1, keepdims=True)
     for index in np.argwhere(abs(lengths - 1) > 0.5)[:1, 0]:
         raise ValueError(f"{path} has a quaternion far from length 1 in frame {index}; mend it.")
-    if (angle := abs(clip.angles).max()) > 2 * np.pi:
+    if (angle := abs(frames.angles).max()) > 2 * np.pi:
         raise ValueError(f"{path} bends an elbow or a knee by {angle:.3g}; give radians.")
-    if not 0 < (height := np.median(clip.position[:, 2])) < 5:
-        raise ValueError(f"{path} has its pelvis at a height of {height:.3g}; give metres.")
-    return _without_repeats(clip._replace(quaternions=clip.quaternions / lengths))
+    if not 0.03 < (height := np.median(frames.position[:, 2])) < 5:
+        raise ValueError(
+            f"{path} has its pelvis at a height of {height:.3g}; give metres, with z up in an "
+            ".npz and y up in a .txt."
+        )
+    quaternions = frames.quaternions / lengths
+    if np.median(abs(quaternions[:, 1:3, 0])) < 0.3:
+        raise ValueError(
+            f"{path} has its chest and neck turned backwards; give quaternions as (w, x, y, z)."
+        )
+    angles = frames.angles - 2 * np.pi * np.round(frames.angles / (2 * np.pi))
+    return at_a_steady_rate(str(path), frames._replace(quaternions=quaternions, angles=angles))
 
 
-def _read_npz(path: Path) -> Clip:
+def _read_npz(path: Path) -> Frames:
     remedy = "save plain arrays in Isaac Lab's layout, with np.savez"
     arrays = read_npz(path, MAX_BYTES, _KEYS.__contains__, remedy)
     if missing := [key for key in _KEYS if key not in arrays]:
@@ -94,15 +89,22 @@ def _read_npz(path: Path) -> Clip:
     # Three of a joint's numbers are a rotation vector, and not the angles of its hinges.
     triples = Rotation.from_rotvec(joints[:, TRIPLES].reshape(-1, 3)).as_quat(scalar_first=True)
     quaternions = np.concatenate([root, triples.reshape(len(root), -1, 4)], 1)
-    return Clip(str(path), float(fps), position, quaternions, joints[:, SINGLES])
+    return Frames(np.arange(len(root)) / fps, position, quaternions, joints[:, SINGLES])
 
 
-def _read_text(path: Path) -> Clip:
+def _read_text(path: Path) -> Frames:
     try:
         content = json.loads(path.read_bytes(), parse_int=float)
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise ValueError(
+            f"{path}, line {line}: {error.object[error.start]:#04x} is not UTF-8 text; save "
+            "DeepMimic's .txt as UTF-8, and name Isaac Lab's arrays .npz."
+        ) from None
     except (ValueError, RecursionError) as error:
         raise ValueError(
-            f"{path} is not JSON ({error}); use DeepMimic's .txt or Isaac Lab's .npz."
+            f"{path} is not JSON ({error}); use DeepMimic's .txt, with no comments and no comma "
+            "before a closing bracket, or Isaac Lab's .npz."
         ) from None
     rows = content.get("Frames") if isinstance(content, dict) else None
     if not isinstance(rows, list):
@@ -119,16 +121,30 @@ def _read_text(path: Path) -> Clip:
                     f"{path} has {x!r:.40} in frame {index}, column {column}; use a plain number."
                 )
     table = _frames(path, "Frames", np.array(rows, float).reshape(-1, _COLUMNS), (_COLUMNS,))
-    seconds = table[:-1, 0]
-    for index in np.flatnonzero((seconds <= 0) | (abs(seconds - seconds[0]) > seconds[0] / 50))[:1]:
-        raise ValueError(
-            f"{path} has a duration of {seconds[index]:g} s in frame {index}; "
-            "give all frames but the last one duration, above 0."
-        )
+    times = _times(path, table[:-1, 0])
     # Its y is up, and its z to the right.
     position = table[:, [1, 3, 2]] * [1, -1, 1]
     quaternions = table[:, np.add.outer(_QUATERNION_STARTS, [0, 1, 3, 2])] * [1, 1, -1, 1]
-    return Clip(str(path), 1 / seconds.mean(), position, quaternions, -table[:, _ANGLE_COLUMNS])
+    return Frames(times, position, quaternions, -table[:, _ANGLE_COLUMNS])
+
+
+def _times(path: Path, seconds: np.ndarray) -> np.ndarray:
+    """From how long each frame lasts. Where files were joined, one lasts no time."""
+    remedy = "begin each frame with the seconds until the next, such as 0.0333"
+    growth = np.diff(seconds)
+    if len(growth) > 2 and growth.min() > 0 and (seconds[0] < 1.1 * growth[0] or seconds[-1] > 1):
+        raise ValueError(
+            f"{path} has durations that rise from {seconds[0]:g} to {seconds[-1]:g}, as a clock's "
+            f"readings do; {remedy}."
+        )
+    is_wrong = seconds < 0
+    if not 1e-4 <= np.median(seconds) <= _LONGEST_USUAL_FRAME:
+        is_wrong |= (seconds < 1e-4) | (seconds > _LONGEST_USUAL_FRAME)
+    for index in np.flatnonzero(is_wrong)[:1]:
+        raise ValueError(
+            f"{path} has a duration of {seconds[index]:g} s in frame {index}; {remedy}."
+        )
+    return np.append(0, seconds.cumsum())
 
 
 def _frames(path: Path, key: str, table: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
@@ -155,12 +171,3 @@ def _check_hip(path: Path, from_pelvis: np.ndarray, root: np.ndarray) -> None:
             f"{path} has right_thigh {np.median(miss):.2g} m from where its pelvis puts it; "
             "use this skeleton, metres, and quaternions as (w, x, y, z)."
         )
-
-
-def _without_repeats(clip: Clip) -> Clip:
-    """Isaac Lab's clips store each frame twice, which would make every other velocity zero."""
-    name, fps, *poses = clip
-    count = len(clip.position) // 2
-    if count < 2 or not all(np.allclose(x[::2][:count], x[1::2], 0, 1e-5) for x in poses):
-        return clip
-    return Clip(name, fps / 2, *(x[::2] for x in poses))

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from purerl.envs.humanoid import rotations
-from purerl.envs.humanoid.clip_files import Clip
+from purerl.envs.humanoid.clip_timing import Clip
 from purerl.envs.humanoid.kinematics import by_hinge
 from purerl.envs.humanoid.skeleton import HIGH, LOW, TRIPLES
 
@@ -25,23 +25,27 @@ class Motions:
         counts = np.array([len(clip.position) for clip in clips], np.int32)
         self._fps = np.array([clip.fps for clip in clips], np.float32)
         self._starts, self._counts = counts.cumsum(dtype=np.int32) - counts, counts
-        self._weights, self._gap = weights, gap
+        self._weights = weights
         self.durations = ((counts - 1) / self._fps).astype(np.float32)
         for clip, duration in zip(clips, self.durations, strict=True):
             if duration < 0.999 * gap:
                 raise ValueError(
                     f"{clip.name} lasts {duration:.3g} s; give at least a step, of {gap:.3g} s."
                 )
+        spans = [_spans(*pair, gap) for pair in zip(clips, self.durations, strict=True)]
+        self._span_clips = np.repeat(np.arange(len(clips), dtype=np.int32), list(map(len, spans)))
+        self._spans = np.concatenate(spans, dtype=np.float32)
         self._poses = np.concatenate([_poses(clip) for clip in clips], dtype=np.float32)
         self._velocities = np.concatenate([_velocities(clip) for clip in clips], dtype=np.float32)
 
     def draw(self, key: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """A clip by weight, and a time that has a whole gap before it in that clip."""
+        """A clip by weight, and a time that has a whole gap before it with no cut in it."""
         clip_key, time_key = jax.random.split(key)
-        weights = jnp.asarray(self._weights, jnp.float32)
-        clip = jax.random.choice(clip_key, len(weights), p=weights).astype(jnp.int32)
-        end = jnp.asarray(self.durations)[clip]
-        return clip, jax.random.uniform(time_key, (), jnp.float32, self._gap, end)
+        earliest, latest, shares = jnp.asarray(self._spans).T
+        weights = jnp.asarray(self._weights, jnp.float32)[self._span_clips] * shares
+        span = jax.random.choice(clip_key, len(weights), p=weights)
+        time = jax.random.uniform(time_key, (), jnp.float32, earliest[span], latest[span])
+        return jnp.asarray(self._span_clips)[span], time
 
     def at(self, clip: Any, time: Any) -> tuple[jax.Array, jax.Array]:
         """`qpos, qvel`, with the joints as they are in the clip, even beyond their ranges."""
@@ -70,6 +74,21 @@ class Motions:
             jnp.concatenate([position, turns[0], by_hinge(triples, angles)]),
             jnp.concatenate([velocity, spin, by_hinge(triple_rates, rates)]),
         )
+
+
+def _spans(clip: Clip, duration: float, gap: float) -> np.ndarray:
+    """Between its cuts: the earliest and latest time of a pair, and its share of the pairs."""
+    if not clip.cuts:
+        return np.array([[gap, duration, 1]])
+    margin = 1.5 / clip.fps  # Velocities are interpolated from that far away.
+    starts, ends = np.transpose(clip.cuts)
+    earliest, latest = np.append(0, ends + margin) + gap, np.append(starts - margin, duration)
+    if not (lengths := np.maximum(latest - earliest, 0)).any():
+        raise ValueError(
+            f"{clip.name} jumps at {starts[0]:.3g} s, and never moves smoothly for a step, of "
+            f"{gap:.3g} s; give a longer clip."
+        )
+    return np.stack([earliest, latest, lengths / lengths.sum()], 1)[lengths > 0]
 
 
 def _poses(clip: Clip) -> np.ndarray:

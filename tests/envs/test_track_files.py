@@ -1,4 +1,5 @@
 import random
+import re
 from pathlib import Path
 
 import jax
@@ -43,6 +44,9 @@ VARIANTS = {
     "CRLF": CLEAN.replace("\n", "\r\n"),
     "semicolons": CLEAN.replace(",", ";"),
     "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "thousands": re.sub(r"1(0\d\d\.5)", r'"1,\1"', CLEAN),
+    "thousands with points": re.sub(r"1(0\d\d)\.5", r"1.\1,5", CLEAN.replace(",", ";")),
+    "thousands with spaces": re.sub(r"1(0\d\d\.5)", "1\u00a0\\1", CLEAN),
     "tabs": CLEAN.replace(",", "\t"),
     "upper case": CLEAN.upper(),
     "column order": by_cell(reversed),
@@ -73,6 +77,8 @@ def test_files_as_people_save_them_give_the_same_scene(load, name):
         (CLEAN.replace("1003.5", "n/a"), "line 4, track 2: x is 'n/a'"),
         (CLEAN.replace("1003.5", "inf"), "line 4, track 2: x is 'inf'"),
         (CLEAN.replace("1003.5", "1003,5"), "line 4, track 2: the cells do not match"),
+        (CLEAN.replace("1003.5", '"1,003"'), "line 4, track 2: x is '1,003'"),
+        (CLEAN + ",,,,m,m", "line 30: track_id is empty.*rows of units"),
         (CLEAN[:-9], "line 29, track 10: length is ''"),
         (CLEAN.replace("00,car", "0,car"), "line 3, track 2: frames are 10 ms apart"),
         (CLEAN.replace("4.5,1.8", "4.5,0"), "line 2, track 2: the size is 4.5 by 0"),

@@ -4,6 +4,7 @@ import csv
 import itertools
 import math
 import os
+import re
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -17,6 +18,10 @@ from purerl.envs.driving.track import DT, Track
 
 MAX_BYTES = 256_000_000
 _NUMBERS = ("frame_id", "x", "y", "vx", "vy", "psi_rad", "length", "width")
+# Thousands, where a space or a second mark shows that they are: 2 044, 2,044.8 and 2.044,8.
+_GROUPED = re.compile(
+    r"(?![-+]?\d+[.,]\d+$)([-+]?[1-9]\d{0,2}([.,'\s])\d{3}(?:\2\d{3})*)(?:(?!\2)[.,](\d+))?"
+)
 MAX_AT_ONCE = 1_000
 _LINES_ABOVE_THE_HEADER, _LARGEST, _LONGEST_STEP = 20, 1e9, 15
 
@@ -98,14 +103,17 @@ def _rows(path: Path, file: Iterable[str]) -> Iterator[tuple[tuple[str, str], li
             continue
         key = _id(row[case]), _id(row[track])
         if not key[1]:
-            raise ValueError(f"{path}, line {line}: track_id is empty; give each row one.")
+            raise ValueError(
+                f"{path}, line {line}: track_id is empty; give each row one, and delete "
+                "rows of units, totals or notes."
+            )
         if "".join(extra).strip():
             raise ValueError(
                 f"{path}, line {line}, {_name(*key)}: the cells do not match the header's "
                 f"{len(header)}; give each column one."
             )
         cells = [row[column] for column in columns]
-        numbers = [_number(x if delimiter == "," else x.replace(",", ".")) for x in cells]
+        numbers = [_number(x, has_decimal_commas=delimiter != ",") for x in cells]
         for name, cell, number in zip(wanted, cells, numbers, strict=True):
             if not abs(number) < (math.inf if name == "timestamp_ms" else _LARGEST):
                 wish = "a plain number" if math.isnan(number) else f"a number below {_LARGEST:.0e}"
@@ -200,11 +208,13 @@ def _check_speeds(path: Path, tracks: list[Track]) -> None:
         )
 
 
-def _number(cell: str) -> float:
+def _number(cell: str, has_decimal_commas: bool) -> float:
     try:
-        return float(cell)
+        return float(cell.replace(",", ".") if has_decimal_commas else cell)
     except ValueError:
-        return math.nan
+        if not (grouped := _GROUPED.fullmatch(cell.strip())):
+            return math.nan
+        return float(f"{grouped[1].replace(grouped[2], '')}.{grouped[3] or 0}")
 
 
 def _id(cell: str) -> str:

@@ -15,6 +15,7 @@ from purerl.core import checks
 from purerl.core.env import TimeStep
 from purerl.core.host_env import HostEnv
 from purerl.core.rollout import RESET_ONLY
+from purerl.core.space_values import as_numpy, conformed
 from purerl.core.suite_options import check_options
 
 _MODES = ("sync", "async", "vector_entry_point")
@@ -80,9 +81,8 @@ class GymnasiumEnv(HostEnv):
         self._ended = np.zeros(self.num_envs, bool)
         return self._copy(self._env.reset(seed=seed)[0])
 
-    def step(self, action: jax.Array) -> tuple[Any, TimeStep]:
-        space: Any = self._env.single_action_space
-        theirs = np.asarray(action, space.dtype) + getattr(space, "start", 0)
+    def step(self, action: Any) -> tuple[Any, TimeStep]:
+        theirs = as_numpy(self.action_space, action)
         obs, reward, terminated, truncated, info = self._env.step(theirs)
         final = following = self._copy(obs)
         ended, extras = np.logical_or(terminated, truncated), {}
@@ -103,12 +103,4 @@ class GymnasiumEnv(HostEnv):
         self._env.close()
 
     def _copy(self, obs: Any) -> Any:
-        return _ours(self._env.single_observation_space, obs)
-
-
-def _ours(space: Any, obs: Any) -> Any:
-    """A copy, with dicts for tuples and categories from 0."""
-    if not hasattr(space, "spaces"):
-        return np.asarray(obs) - space.start if hasattr(space, "start") else np.array(obs)
-    parts = spaces.entries(obs)
-    return {name: _ours(part, parts[name]) for name, part in spaces.entries(space.spaces).items()}
+        return jax.tree.map(np.array, conformed("obs", self.observation_space, obs))

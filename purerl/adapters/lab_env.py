@@ -18,6 +18,7 @@ from purerl.adapters.task_log import TaskLog
 from purerl.core.env import TimeStep
 from purerl.core.host_env import HostEnv
 from purerl.core.rollout import NO_REPLAY
+from purerl.core.spaces import entries
 
 _CLOSED = "env has been closed; launch another."
 
@@ -62,8 +63,11 @@ class LabEnv(HostEnv):
         return self._obs
 
     @torch.no_grad()
-    def step(self, action: jax.Array) -> tuple[Any, TimeStep]:
-        tensor = to_torch(action, self.task.device).reshape(self.num_envs, -1)
+    def step(self, action: Any) -> tuple[Any, TimeStep]:
+        # These tasks take the parts of a Dict or a Tuple side by side.
+        parts = [to_torch(x, self.task.device) for x in _in_order(self.action_space, action)]
+        parts = [x.reshape(self.num_envs, -1) for x in parts]
+        tensor = parts[0] if len(parts) == 1 else torch.cat([x.float() for x in parts], 1)
         obs, reward, terminated, truncated, extras = self._env.step(tensor)
         ended = terminated | truncated
         if getattr(self.task.cfg, "is_finite_horizon", False):
@@ -146,9 +150,17 @@ class LabEnv(HostEnv):
         return _by_entry(choose, self.observation_space, chosen, otherwise)
 
 
+def _in_order(space: Any, action: Any) -> list[Any]:
+    """That of the space, where JAX would sort the names."""
+    if not isinstance(space, dict | tuple):
+        return [action]
+    parts = entries(action)
+    return [x for name, part in entries(space).items() for x in _in_order(part, parts[name])]
+
+
 def _by_entry(function: Any, space: Any, *trees: Any) -> Any:
     """Only for the entries that the space declares."""
     if not isinstance(space, dict):
         return function(*trees)
-    parts = [spaces.entries(tree) for tree in trees]
+    parts = [entries(tree) for tree in trees]
     return {name: _by_entry(function, space[name], *(x[name] for x in parts)) for name in space}

@@ -2,11 +2,18 @@
 
 from typing import Any
 
-import jax
 import numpy as np
 
 from purerl.core import checks
-from purerl.core.spaces import Box, Discrete, MultiDiscrete, ObservationSpace, Space
+from purerl.core.spaces import (
+    ActionSpace,
+    Box,
+    Discrete,
+    MultiDiscrete,
+    ObservationSpace,
+    Space,
+    entries,
+)
 
 
 def observation_space(space: Any) -> ObservationSpace:
@@ -18,16 +25,22 @@ def observation_space(space: Any) -> ObservationSpace:
     return _plain("observation", space)
 
 
-def action_space(space: Any, bounds: Any = None) -> Space:
+def action_space(space: Any, bounds: Any = None) -> ActionSpace:
     """`bounds` is the option `action_bounds`."""
-    is_switches = _is(space, "MultiBinary") and len(space.shape) == 1
-    ours = MultiDiscrete([2] * space.shape[0]) if is_switches else _plain("action", space)
+    ours: Any
+    if _is(space, "Dict", "Tuple"):
+        ours = {name: action_space(part) for name, part in entries(space.spaces).items()}
+        ours = tuple(ours.values()) if _is(space, "Tuple") else ours
+    elif _is(space, "MultiBinary"):
+        ours = MultiDiscrete(np.full(space.shape, 2), dtype=np.int8)
+    else:
+        ours = _plain("action", space)
     if bounds is None:
         return ours
     if not isinstance(ours, Box):
         raise ValueError(f"action_bounds is {bounds!r}, and the actions are {ours}; leave it out.")
     low, high = check_bounds(bounds)
-    return Box(low, high, ours.shape)
+    return Box(low, high, ours.shape, ours.dtype)
 
 
 def check_bounds(bounds: Any) -> tuple[Any, Any]:
@@ -43,22 +56,16 @@ def check_bounds(bounds: Any) -> tuple[Any, Any]:
     return low, high
 
 
-def entries(parts: Any) -> dict[str, Any]:
-    return {str(i): x for i, x in enumerate(parts)} if isinstance(parts, tuple) else dict(parts)
-
-
 def _plain(role: str, space: Any) -> Space:
     if _is(space, "Box"):
-        dtype = jax.dtypes.canonicalize_dtype(space.dtype)
-        with np.errstate(over="ignore"):  # The largest float64 also means "no bound".
-            return Box(space.low, space.high, tuple(space.shape), dtype)
+        return Box(space.low, space.high, tuple(space.shape), space.dtype)
     if _is(space, "Discrete"):
-        return Discrete(space.n)
-    if _is(space, "MultiDiscrete") and np.ndim(space.nvec) == 1:
-        return MultiDiscrete(space.nvec)
+        return Discrete(space.n, space.start, space.dtype)
+    if _is(space, "MultiDiscrete"):
+        return MultiDiscrete(space.nvec, space.start, space.dtype)
     raise ValueError(
-        f"The {role} space has {space!r}; wrap the environment to give a Box, a Discrete or a "
-        f"flat MultiDiscrete{', or a Dict of them' if role == 'observation' else ''}."
+        f"The {role} space has {space!r}, whose values have no fixed shape; wrap the environment "
+        "to give a Box, Discrete, MultiDiscrete or MultiBinary, or a Dict or Tuple of them."
     )
 
 

@@ -7,7 +7,6 @@ import jax.numpy as jnp
 
 from purerl.agents.demonstrations import check_demonstrations
 from purerl.agents.features import FeatureSource
-from purerl.core import spaces
 from purerl.core.agent import Agent, Metrics, TrainState
 from purerl.core.config import Config, Count
 from purerl.core.env import EnvSpec
@@ -17,7 +16,6 @@ from purerl.networks.actor_critic import ActorCritic
 from purerl.networks.mlp import MLP
 from purerl.networks.roles import hidden_layers
 from purerl.networks.views import MASK
-from purerl.ops.actions import from_env_units, to_env_units
 from purerl.ops.descent import Descent
 
 
@@ -62,17 +60,12 @@ class _Cloning:
     def act(
         self, state: TrainState, memory: None, row: Row, key: jax.Array, *, greedy: bool = False
     ) -> tuple[None, Row]:
-        space = self.spec.action_space
-
-        def act_once(obs: Any, key: jax.Array) -> jax.Array:
+        def act_once(obs: Any, key: jax.Array) -> Any:
             policy = self._policy(state, obs)
-            action = policy.mode() if greedy else policy.sample(key)
-            if isinstance(space, spaces.Box):
-                return to_env_units(space, policy.squash(action))
-            return action
+            return self.networks.action(policy, policy.mode() if greedy else policy.sample(key))
 
         keys = jax.random.split(key, len(jax.tree.leaves(row["obs"])[0]))
-        return memory, {"action": jax.vmap(act_once)(row["obs"], keys).astype(space.dtype)}
+        return memory, {"action": jax.vmap(act_once)(row["obs"], keys)}
 
     def update(
         self, state: TrainState, rollout: Rollout, key: jax.Array
@@ -86,14 +79,13 @@ class _Cloning:
         )
         if isinstance(space := spec.observation_space, dict) and MASK in space:
             obs = obs | {MASK: jnp.ones((*shape, *space[MASK].shape), bool)}
-        if isinstance(spec.action_space, spaces.Box):
-            action = from_env_units(spec.action_space, action)
         if cfg.normalize_obs:
             state = inputs.having_seen(state, obs, jnp.ones(shape, bool))
 
         def loss(params: Any, batch: tuple[Any, jax.Array]) -> tuple[jax.Array, Metrics]:
-            def log_prob(obs: Any, action: jax.Array) -> jax.Array:
-                return self._policy(state.replace(params=params), obs).log_prob(action)
+            def log_prob(obs: Any, action: Any) -> jax.Array:
+                policy = self._policy(state.replace(params=params), obs)
+                return policy.log_prob(self.networks.raw_action(policy, action))
 
             loss = -jax.vmap(log_prob)(*batch).mean()
             return loss, {"policy_loss": loss}

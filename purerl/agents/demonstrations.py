@@ -40,7 +40,6 @@ class RecordedFile:
     """Read only for training, so that a saved policy loads without it."""
 
     path: Path
-    version: tuple[int, int] | None
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -70,8 +69,7 @@ def check_demonstrations(name: str, value: Any) -> Any:
     if value is None or callable(value) or isinstance(value, Recorded | Unsaved):
         return value
     if isinstance(value, str | os.PathLike):
-        stat = file.stat() if (file := as_path(name, value)).exists() else None
-        return RecordedFile(file, stat and (stat.st_mtime_ns, stat.st_size))
+        return RecordedFile(as_path(name, value))
     if isinstance(checks.concrete(name, value), Rollout):
         value = _from_rollout(jax.device_get(value))
     elif isinstance(value, tuple) and len(value) == 2:

@@ -12,9 +12,9 @@ from purerl.agents.demonstrations import PAIRS
 from purerl.core import checks
 from purerl.core.env import EnvSpec
 from purerl.core.rollout import DEMONSTRATIONS, FEATURES, FEATURES_VALID, Rollout
-from purerl.core.spaces import Box, Discrete, Space
+from purerl.core.spaces import Box, Discrete, Space, category_range
 from purerl.networks.inputs import network_input
-from purerl.networks.views import MASK, choices
+from purerl.networks.views import MASK
 from purerl.ops.actions import from_env_units
 from purerl.ops.finite import finite_rows
 
@@ -174,7 +174,7 @@ def _within(space: Box, action: np.ndarray) -> np.ndarray:
 def _with_whole_categories(path: Any, space: Space, x: np.ndarray) -> np.ndarray:
     if isinstance(space, Box):
         return x
-    is_wrong = (x < 0) | (x >= np.reshape(choices(space), space.shape)) | (x % 1 != 0)
+    is_wrong = (x < 0) | (x >= category_range(space)[1]) | (x % 1 != 0)
     for row in np.argwhere(is_wrong)[:1]:
         raise ValueError(
             f"demonstrations{jax.tree_util.keystr(path)} has {x[tuple(row)]} in row {row[0]}, "

@@ -158,7 +158,8 @@ def _without(state: TrainState) -> TrainState:
 def _unsafe_probability(rollout: Rollout) -> Metrics:
     """What the policy would give to the forbidden options, were there no mask."""
     obs, logits = rollout.obs, rollout.extras.get("actor_output")
-    if not (isinstance(obs, Mapping) and MASK in obs) or logits is None or rollout.action.ndim > 2:
+    is_one_choice = getattr(rollout.action, "ndim", None) == 2
+    if not (isinstance(obs, Mapping) and MASK in obs and is_one_choice) or logits is None:
         return {}
     unsafe = jnp.where(obs[MASK], 0, jax.nn.softmax(logits.reshape(obs[MASK].shape))).sum(-1)
     return {"unsafe_probability": zero_nonfinite(unsafe).mean()}

@@ -136,7 +136,7 @@ class OffPolicyAgent:
     def act(
         self, state: TrainState, memory: Any, row: Row, key: jax.Array, *, greedy: bool = False
     ) -> tuple[Any, Row]:
-        space = self.spec.action_space
+        space: Any = self.spec.action_space
 
         def act_once(memory: Any, obs: Any, key: jax.Array) -> tuple[Any, jax.Array]:
             features = self.features(state, state.params, obs)

@@ -12,11 +12,9 @@ from purerl.agents.value_scale import from_critic, reward_scale, to_critic
 from purerl.core import checks
 from purerl.core.agent import Agent, Metrics, TrainState
 from purerl.core.rollout import Rollout, Row
-from purerl.core.spaces import Box
 from purerl.networks import inputs
 from purerl.networks.actor_critic import ActorCritic
 from purerl.networks.views import Features
-from purerl.ops.actions import to_env_units
 from purerl.ops.descent import Descent
 from purerl.ops.finite import valid_transitions, zero_nonfinite, zero_rows
 from purerl.ops.lanes import for_each_row
@@ -60,17 +58,14 @@ class PolicyGradientAgent:
     def act(
         self, state: TrainState, memory: Any, row: Row, key: jax.Array, *, greedy: bool = False
     ) -> tuple[Any, Row]:
-        space = self.spec.action_space
-
         def act_once(memory: Any, obs: Any, key: jax.Array) -> tuple[Any, Row]:
             memory, features, output = self._look(state, memory, obs)
             policy = self.networks.policy(state.params, output, features.mask)
             raw_action = policy.mode() if greedy else policy.sample(key)
             fields = {"actor_output": output} if checks.is_array(output) else {}
-            if not isinstance(space, Box):
-                return memory, fields | {"action": raw_action.astype(space.dtype)}
-            action = to_env_units(space, policy.squash(raw_action))
-            return memory, fields | {"action": action, "raw_action": raw_action}
+            if self.networks.has_raw_actions:
+                fields["raw_action"] = raw_action
+            return memory, fields | {"action": self.networks.action(policy, raw_action)}
 
         num_envs = len(jax.tree.leaves(row["obs"])[0])
         return for_each_row(act_once)(memory, row["obs"], jax.random.split(key, num_envs))
@@ -206,8 +201,7 @@ class PolicyGradientAgent:
             memory, output = self.networks.run("actor", state.params, memory, features.actor)
         policy = self.networks.policy(state.params, output, features.mask)
         memory, value = self.networks.value(state.params, memory, features)
-        is_continuous = isinstance(self.spec.action_space, Box)
-        action = self._recorded(row, "raw_action" if is_continuous else "action")
+        action = self._recorded(row, "raw_action" if self.networks.has_raw_actions else "action")
         return memory, Prediction(policy.log_prob(action), policy.entropy(action), value)
 
     def _next_values(self, state: TrainState, rollout: Rollout, value: jax.Array) -> jax.Array:

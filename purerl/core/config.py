@@ -27,6 +27,7 @@ Sizes = Annotated[tuple[int, ...], checks.sequence_of(checks.count, "(64, 64)")]
 Limit = Annotated[float | None, checks.positive_or_off]
 
 ACTIVATIONS = ("elu", "gelu", "leaky_relu", "relu", "selu", "silu", "swish", "tanh")
+IMAGE_LAYOUTS = ("hwc", "chw", "thwc", "tchw")
 _MAX_ITERATIONS = 2**31 - 1
 
 
@@ -104,6 +105,8 @@ class Config(FrozenTree):
         hidden_sizes: The hidden layers of the built-in networks.
         activation: Their activation, by name or as a function.
         conv_layers: The (channels, kernel, stride) of each layer of an encoder for images.
+        image_layout: The axes of those images: "hwc" or "chw", or for a stack of frames "thwc" or
+            "tchw". None tells them from each image's shape.
         obs_groups: For a dict observation, the entries that "actor" and "critic" each see.
         normalize_obs: Standardise observations by their running moments.
         networks: Your own flax modules, by role.
@@ -130,6 +133,7 @@ class Config(FrozenTree):
     conv_layers: Annotated[
         tuple[tuple[int, ...], ...], checks.sequence_of(_conv_layer, "[[16, 3, 1]]")
     ] = ()
+    image_layout: Annotated[str | None, checks.optional(checks.one_of(*IMAGE_LAYOUTS))] = None
     obs_groups: Annotated[Mapping[str, str | tuple[str, ...]], check_obs_groups] = (
         dataclasses.field(default_factory=dict)
     )
@@ -176,6 +180,12 @@ class Config(FrozenTree):
         raise NotImplementedError(
             f"{type(self).__name__} names no algorithm; use purerl.PPOConfig, or override build."
         )
+
+    def _objects(self) -> Any:
+        return super()._objects(), self.env_options.static  # type: ignore[attr-defined]
+
+    def _files(self) -> Any:
+        return super()._files(), self.env_options
 
     def _check_env(self, spec: EnvSpec) -> None:
         """Refuses what only training needs, and a saved policy does without."""

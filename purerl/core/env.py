@@ -7,7 +7,7 @@ from typing import Any
 import jax
 from flax import struct
 
-from purerl.core.spaces import ObservationSpace, Space
+from purerl.core.spaces import ActionSpace, ObservationSpace
 
 
 class TimeStep(struct.PyTreeNode):
@@ -21,6 +21,8 @@ class TimeStep(struct.PyTreeNode):
             `max_episode_steps` itself; this is for other cuts.
         extras: Named arrays. Rollouts keep them, and evaluation sums the scalars by episode.
         duration: The simulator steps that the action took, or None where it is always one.
+        metrics: Named numbers to log: `env/NAME` is the mean over steps, and `env/final/NAME` the
+            mean over the last steps of episodes.
     """
 
     obs: Any
@@ -29,17 +31,20 @@ class TimeStep(struct.PyTreeNode):
     truncated: Any = False
     extras: Mapping[str, Any] = struct.field(default_factory=dict)
     duration: Any = None
+    metrics: Mapping[str, Any] = struct.field(default_factory=dict)
 
 
 class Env:
     """One unbatched environment, as pure functions with no auto-reset.
 
-    The library batches it, resets it, counts its episodes and applies its time limit. Compiled
-    programs are kept by environment object, so make a new one instead of changing an attribute.
+    The library batches it, resets it, counts its episodes and applies its time limit.
+
+    An attribute `score` may name one of its `TimeStep.metrics`. The best policy and the ranking of
+    a sweep then go by that metric's value at the end of an episode, in place of the return.
     """
 
     observation_space: ObservationSpace
-    action_space: Space
+    action_space: ActionSpace
     max_episode_steps: int | None = None
 
     def reset(self, key: jax.Array) -> tuple[Any, Any]:
@@ -96,22 +101,31 @@ class EnvSpec:
 
     Attributes:
         observation_space: A space, or a dict of spaces.
-        action_space: A space.
+        action_space: A space, or a dict or a tuple of spaces.
         extras: The shape and dtype of each entry of `TimeStep.extras`.
         has_duration: Whether its steps give a `duration`.
         obs_groups: What the config's `obs_groups` is by default.
         demonstrations: The environment's `demonstrations(key, n)`, or for a simulator outside JAX,
             the name of the rollout's field that holds them. A state's spec has no function.
         expert_metrics: Figures of the expert behind those, for the logs.
+        origin: In the spec that `Config.build` gets, which has the standard form of each space,
+            the spec with the environment's own spaces.
     """
 
     observation_space: ObservationSpace
-    action_space: Space
+    action_space: ActionSpace
     extras: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     has_duration: bool = False
     obs_groups: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     demonstrations: Any = dataclasses.field(default=None, compare=False, repr=False)
     expert_metrics: Mapping[str, float] = dataclasses.field(default_factory=dict, compare=False)
+    origin: "EnvSpec | None" = dataclasses.field(default=None, compare=False, repr=False)
+    # Categories are equal whatever their dtype, and two specs are not.
+    dtypes: tuple[Any, ...] = dataclasses.field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        parts = jax.tree.leaves((self.observation_space, self.action_space))
+        vars(self)["dtypes"] = tuple(part.dtype for part in parts)
 
     def __hash__(self) -> int:
-        return hash((*jax.tree.leaves(self.observation_space), self.action_space))
+        return hash(tuple(jax.tree.leaves((self.observation_space, self.action_space))))

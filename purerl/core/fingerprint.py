@@ -58,8 +58,9 @@ def named_paths(value: Any) -> Iterator[Path]:
     if isinstance(value, Mapping | list | tuple):
         for entry in value.values() if isinstance(value, Mapping) else value:
             yield from named_paths(entry)
-    elif isinstance(value, str | os.PathLike) and "\0" not in str(value):
-        if os.access(path := os.path.expanduser(value), os.R_OK):
+    elif isinstance(value, str | os.PathLike):
+        path = os.path.expanduser(value)
+        if os.path.exists(path) and os.access(path, os.R_OK):
             yield Path(path)
 
 
@@ -163,6 +164,9 @@ def _of_instance(value: Any, is_live: bool) -> list[Any]:
     cls, attributes = type(value), _attributes(value)
     if isinstance(value, nn.Module):  # The rest is flax's, and differs for each instance.
         names = [field.name for field in dataclasses.fields(value) if field.name != "parent"]
+        return [cls, {name: attributes.get(name) for name in names}]
+    if dataclasses.is_dataclass(cls) and cls.__module__.startswith("purerl."):
+        names = [field.name for field in dataclasses.fields(cls) if field.compare]
         return [cls, {name: attributes.get(name) for name in names}]
     if not attributes and not is_live:
         try:  # How a type that is written in C describes itself. Nothing is pickled.

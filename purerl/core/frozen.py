@@ -2,12 +2,14 @@
 
 import dataclasses
 import inspect
+import os
 import re
 from typing import Any, ClassVar, Self, dataclass_transform
 
 import jax
 
 from purerl.core import checks
+from purerl.core.fingerprint import file_stamps, fingerprint
 from purerl.core.static import Static
 
 LEAF = "leaf"
@@ -21,6 +23,9 @@ class FrozenTree:
     A field of floats is a pytree leaf, and the others are static. A field
     declared as `Annotated[type, check]` passes through that check, in subclasses too.
     """
+
+    __slots__ = "__dict__", "__weakref__", "_pin"  # The pin stays out of `vars`.
+    _pin: Any
 
     _leaves: ClassVar[tuple[str, ...]] = ()
     _checks: ClassVar[dict[str, checks.Check]] = {}
@@ -82,15 +87,47 @@ class FrozenTree:
     def __hash__(self) -> int:
         return hash(Static(vars(self)))
 
-    def _flatten(self) -> tuple[list[Any], Static]:
+    def __copy__(self) -> Self:
+        return self._made_of(vars(self), getattr(self, "_pin", None))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self)
+
+    def _pinned(self) -> Self:
+        """A copy that keeps the programs of its objects and files as they are now.
+
+        A run pins its config, so that it is not read through at each call, and so that a callback
+        that changes a global cannot make it another in mid-run.
+        """
+        return self._made_of(vars(self), self._contents())
+
+    def _contents(self) -> Any:
+        """A change within an object or a file makes this another pytree, with its own programs."""
+        return fingerprint(self._objects()), file_stamps(self._files())
+
+    def _objects(self) -> Any:
+        static = (x for name, x in sorted(vars(self).items()) if name not in self._leaves)
+        return type(self), [x for x in static if not isinstance(x, int | str | None)]
+
+    def _files(self) -> Any:
+        return [x for x in vars(self).values() if isinstance(x, os.PathLike)]
+
+    def _flatten(self) -> tuple[list[Any], Any]:
         leaves = [(jax.tree_util.GetAttrKey(name), vars(self)[name]) for name in self._leaves]
-        return leaves, Static({k: v for k, v in vars(self).items() if k not in self._leaves})
+        static = Static({k: v for k, v in vars(self).items() if k not in self._leaves})
+        return leaves, (static, getattr(self, "_pin", None) or self._contents())
 
     @classmethod
-    def _unflatten(cls, static: Static, leaves: Any) -> Self:
+    def _unflatten(cls, structure: tuple[Static, Any], leaves: Any) -> Self:
+        static, pin = structure
+        return cls._made_of(static.value | dict(zip(cls._leaves, leaves, strict=True)), pin)
+
+    @classmethod
+    def _made_of(cls, fields: dict[str, Any], pin: Any) -> Self:
         # No checks here: JAX unflattens with placeholders, as for eval_shape and in_axes.
         tree = object.__new__(cls)
-        vars(tree).update(static.value, **dict(zip(cls._leaves, leaves, strict=True)))
+        vars(tree).update(fields)
+        object.__setattr__(tree, "_pin", pin)
         return tree
 
 

@@ -7,7 +7,7 @@ from typing import Any, Self
 import jax
 
 from purerl.core.env import TimeStep
-from purerl.core.spaces import ObservationSpace, Space
+from purerl.core.spaces import ActionSpace, ObservationSpace
 
 
 class HostEnv:
@@ -25,7 +25,7 @@ class HostEnv:
     """
 
     observation_space: ObservationSpace
-    action_space: Space
+    action_space: ActionSpace
     num_envs: int
     obs_groups: Mapping[str, str] = MappingProxyType({})
     extras: Mapping[str, jax.ShapeDtypeStruct] = MappingProxyType({})
@@ -34,7 +34,7 @@ class HostEnv:
         """Start an episode in every environment. Returns `obs`."""
         raise NotImplementedError(f"Give {type(self).__name__} a reset(seed) -> obs.")
 
-    def step(self, action: jax.Array) -> tuple[Any, TimeStep]:
+    def step(self, action: Any) -> tuple[Any, TimeStep]:
         """Returns `obs, TimeStep`: what to act on next, and the outcome before any reset.
 
         Two boolean extras need no declaring. "reset_only" marks rows that were reset and not

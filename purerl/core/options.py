@@ -16,6 +16,10 @@ class Options(Mapping[str, Any]):
     def __init__(self, leaves: dict[str, Any], static: Static) -> None:
         self._leaves, self._static = leaves, static
 
+    @property
+    def static(self) -> dict[str, Any]:
+        return self._static.value
+
     def __getitem__(self, name: str) -> Any:
         return self._leaves[name] if name in self._leaves else self._static.value[name]
 

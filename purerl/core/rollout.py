@@ -21,6 +21,9 @@ RESET_ONLY, NO_REPLAY = "reset_only", "no_replay"
 # Extras with an entry for each of the simulator steps that an action may take.
 FEATURES, FEATURES_VALID, STEP_REWARDS = "features", "features_valid", "step_rewards"
 
+# A dict of an environment's `TimeStep.metrics`.
+METRICS = "env_metrics"
+
 # An expert's rows from a simulator outside JAX, which cannot be asked while tracing.
 DEMONSTRATIONS = "demonstrations"
 

@@ -14,50 +14,61 @@ from purerl.core import checks
 # Suites write "no bound" as the largest float32.
 _UNBOUNDED = 1e30
 
+_start = checks.whole(-(2**31))
 
-@dataclasses.dataclass(frozen=True)
+
+@dataclasses.dataclass(frozen=True, repr=False)
 class Discrete:
-    """The integers from 0 to `n - 1`."""
+    """The `n` integers from `start`."""
 
     n: int
+    start: int = 0
+    dtype: Any = dataclasses.field(default=np.int32, compare=False)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "n", checks.count("Discrete's n", self.n))
+        n, start = checks.count("Discrete's n", self.n), _start("Discrete's start", self.start)
+        vars(self).update(n=n, start=start, dtype=np.dtype(self.dtype))
 
     @property
     def shape(self) -> tuple[int, ...]:
         return ()
 
-    @property
-    def dtype(self) -> np.dtype:
-        return np.dtype(np.int32)
-
     def sample(self, key: jax.Array) -> jax.Array:
-        return jax.random.randint(key, (), 0, self.n, self.dtype)
+        return _sample_categories(self, key)
+
+    def __repr__(self) -> str:
+        return f"Discrete(n={self.n}{f', start={self.start}' * bool(self.start)})"
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, repr=False)
 class MultiDiscrete:
-    """A vector of integers, entry `i` from 0 to `nvec[i] - 1`."""
+    """An array of integers, shaped like `nvec`. Each is one of its `nvec` from its `start`."""
 
-    nvec: Sequence[int]
+    nvec: Any
+    start: Any = 0
+    dtype: Any = dataclasses.field(default=np.int32, compare=False)
 
     def __post_init__(self) -> None:
-        nvec = checks.sequence_of(checks.count, "(3, 2)")("MultiDiscrete's nvec", self.nvec)
-        if not nvec:
+        nvec = _nested("MultiDiscrete's nvec", self.nvec, checks.count)
+        start = _nested("MultiDiscrete's start", self.start, _start)
+        if not isinstance(nvec, tuple):
+            raise ValueError(f"MultiDiscrete's nvec is {nvec}; use a sequence, such as (3, 2).")
+        if not np.size(nvec):
             raise ValueError("MultiDiscrete's nvec is empty; give a size for each entry.")
-        object.__setattr__(self, "nvec", nvec)
+        if np.shape(start) not in ((), np.shape(nvec)):
+            raise ValueError(f"MultiDiscrete's start is {start}; give one, or one for each entry.")
+        start = int(np.min(start)) if np.min(start) == np.max(start) else start
+        vars(self).update(nvec=nvec, start=start, dtype=np.dtype(self.dtype))
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return (len(self.nvec),)
-
-    @property
-    def dtype(self) -> np.dtype:
-        return np.dtype(np.int32)
+        return np.shape(self.nvec)
 
     def sample(self, key: jax.Array) -> jax.Array:
-        return jax.random.randint(key, self.shape, 0, np.asarray(self.nvec), self.dtype)
+        return _sample_categories(self, key)
+
+    def __repr__(self) -> str:
+        return f"MultiDiscrete(nvec={self.nvec}{f', start={self.start}' * bool(self.start)})"
 
 
 @dataclasses.dataclass(frozen=True, init=False, eq=False, repr=False)
@@ -76,7 +87,9 @@ class Box:
         shape: Sequence[int] | None = None,
         dtype: DTypeLike = np.float32,
     ) -> None:
-        low, high = (np.array(checks.concrete("A Box's bound", x), np.float32) for x in (low, high))
+        exact = np.float64 if np.dtype(dtype).itemsize > 4 else np.float32
+        with np.errstate(over="ignore"):  # The largest float64 also means "no bound".
+            low, high = (np.array(checks.concrete("A Box's bound", x), exact) for x in (low, high))
         if shape is not None:
             shape = checks.sequence_of(checks.count, "(3,)")("A Box's shape", shape)
         try:
@@ -100,13 +113,13 @@ class Box:
     def sample(self, key: jax.Array) -> jax.Array:
         """Uniform where there are two bounds, and a clipped standard normal elsewhere."""
         low, high = np.where(self.bounded, self.low, 0), np.where(self.bounded, self.high, 1)
-        if not jnp.issubdtype(self.dtype, jnp.floating):
-            draw = jax.random.randint(key, self.shape, low.astype(int), high.astype(int) + 1)
-            return draw.astype(self.dtype)
+        if not is_float(self):
+            low, high = (np.clip(x, -(2**30), 2**30).astype(int) for x in (low, high))
+            return jax.random.randint(key, self.shape, low, high + 1).astype(array_dtype(self))
         uniform_key, normal_key = jax.random.split(key)
         uniform = jax.random.uniform(uniform_key, self.shape, jnp.float32, low, high)
         draw = jnp.where(self.bounded, uniform, jax.random.normal(normal_key, self.shape))
-        return jnp.clip(draw, self.low, self.high).astype(self.dtype)
+        return jnp.clip(draw, *float32_bounds(self)).astype(array_dtype(self))
 
     def __eq__(self, other: object) -> bool:
         return (
@@ -129,8 +142,57 @@ class Box:
 
 Space: TypeAlias = Box | Discrete | MultiDiscrete
 ObservationSpace: TypeAlias = Space | Mapping[str, Any]
+ActionSpace: TypeAlias = Space | Mapping[str, Any] | tuple[Any, ...]
 
 
-def zeros(space: ObservationSpace) -> Any:
+def is_float(space: Space) -> bool:
+    return jnp.issubdtype(space.dtype, jnp.floating)
+
+
+def array_dtype(space: Space) -> np.dtype:
+    """What JAX holds its values as. Integers that may outgrow that are held as floats."""
+    dtype = jax.dtypes.canonicalize_dtype(space.dtype)
+    if isinstance(space, Box) and dtype.kind in "iu" and dtype != space.dtype:
+        limits = np.iinfo(dtype)
+        if space.low.min() < limits.min or space.high.max() > limits.max:
+            return np.dtype(np.float32)
+    return dtype
+
+
+def float32_bounds(space: Box) -> tuple[np.ndarray, np.ndarray]:
+    with np.errstate(over="ignore"):
+        return space.low.astype(np.float32), space.high.astype(np.float32)
+
+
+def category_range(space: Discrete | MultiDiscrete) -> tuple[np.ndarray, np.ndarray]:
+    """For each entry, its first category and how many it has."""
+    sizes = np.asarray(space.n if isinstance(space, Discrete) else space.nvec, np.int32)
+    return np.broadcast_to(np.asarray(space.start, np.int32), sizes.shape), sizes
+
+
+def zeros(space: Any) -> Any:
     """A placeholder with the structure, shapes and dtypes of the space's elements."""
-    return jax.tree.map(lambda part: np.zeros(part.shape, part.dtype), space)
+    return jax.tree.map(lambda part: np.zeros(part.shape, array_dtype(part)), space)
+
+
+def shapes(space: Any) -> Any:
+    return jax.tree.map(lambda part: part.shape, space)
+
+
+def entries(parts: Any) -> dict[str, Any]:
+    """Of a dict, or of a tuple, whose entries are named "0", "1" and so on."""
+    pairs = parts.items() if isinstance(parts, Mapping) else enumerate(parts)
+    return {str(name): part for name, part in pairs}
+
+
+def _sample_categories(space: Discrete | MultiDiscrete, key: jax.Array) -> jax.Array:
+    first, sizes = category_range(space)
+    draw = jax.random.randint(key, space.shape, 0, sizes, jnp.int32)
+    return (draw + first if first.any() else draw).astype(array_dtype(space))
+
+
+def _nested(name: str, value: Any, check: checks.Check) -> Any:
+    """As tuples, which hash."""
+    if not isinstance(value, list | tuple) and not np.ndim(checks.concrete(name, value)):
+        return check(name, value)
+    return tuple(_nested(f"{name}[{index}]", entry, check) for index, entry in enumerate(value))

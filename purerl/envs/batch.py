@@ -8,7 +8,7 @@ from flax import struct
 
 from purerl.core import checks
 from purerl.core.env import Env
-from purerl.core.rollout import Row
+from purerl.core.rollout import METRICS, Row
 from purerl.envs.checked import checked
 from purerl.envs.contract import checked_action
 from purerl.ops.finite import finite_rows
@@ -30,8 +30,9 @@ class EnvBatch:
     """`num_envs` copies of an environment, as a step whose carry comes from `reset`.
 
     Each row begins with its `obs` and `first`. It reads `action`, and writes `reward`, `next_obs`,
-    `terminated`, `truncated`, the environment's extras and, if there is one, `duration`. An episode
-    whose observation is not finite is truncated, so that a simulation that blew up starts again.
+    `terminated`, `truncated`, the environment's extras, and any `duration` and `env_metrics`. An
+    episode whose observation is not finite is truncated, so that a simulation that blew up starts
+    again.
     """
 
     def __init__(self, env: Env, num_envs: int) -> None:
@@ -61,6 +62,7 @@ class EnvBatch:
             "terminated": step.terminated,
             "truncated": cut & ~step.terminated,
             **step.extras,
+            **({METRICS: step.metrics} if step.metrics else {}),
             **({} if step.duration is None else {"duration": step.duration}),
         }
         stepped = BatchState(state, step.obs, time)

@@ -25,6 +25,8 @@ class CheckedEnv(Wrapper):
     Attributes:
         spec: What an agent may know of it.
         state_shapes: The shape and dtype of each leaf of its state.
+        metric_names: Of its `TimeStep.metrics`.
+        score: The one of its metrics by which policies are compared, or None for the return.
     """
 
     def __init__(self, env: Env) -> None:
@@ -46,6 +48,8 @@ class CheckedEnv(Wrapper):
             shapes = self._trace()
         self.state_shapes, step = shapes
         has_duration = step.duration is not None
+        self.metric_names = list(step.metrics)
+        self.score = _score(name, getattr(env, "score", None), step.metrics)
         # A wrapper that joins the entries into one array still shows the groups of its env.
         groups = getattr(env, "obs_groups", {}) if isinstance(self.observation_space, dict) else {}
         self.spec = EnvSpec(
@@ -112,6 +116,7 @@ class CheckedEnv(Wrapper):
             truncated=scalar("truncated", bool),
             extras=_extras(where, timestep.extras),
             duration=None if timestep.duration is None else scalar("duration", jnp.int32),
+            metrics=_metrics(where, timestep.metrics),
         )
 
     def _widen(self, before: Any, after: Any) -> Any:
@@ -126,7 +131,7 @@ class CheckedEnv(Wrapper):
                 raise ValueError(
                     f"{self._name}.step changes state{jax.tree_util.keystr(path)} from shape "
                     f"{old.shape} to {new.shape}; keep the shape that reset gives it. "
-                    f"Actions have shape {self.action_space.shape}."
+                    f"Actions have shape {spaces.shapes(self.action_space)}."
                 )
             dtype = old.dtype if old.dtype == new.dtype else jnp.result_type(old.dtype, new.dtype)
             return jax.ShapeDtypeStruct(old.shape, dtype)
@@ -146,8 +151,20 @@ def checked(env: Env) -> CheckedEnv:
     return env if isinstance(env, CheckedEnv) else CheckedEnv(env)
 
 
+def _score(env: str, score: Any, metrics: Mapping[str, Any]) -> str | None:
+    if not isinstance(score, str):  # An attribute of that name may serve the environment itself.
+        return None
+    if metrics and score not in metrics:
+        raise ValueError(
+            f"{env}.score is {score!r}, which is none of its TimeStep.metrics. "
+            f"{checks.suggest(score, metrics)}"
+        )
+    return score if metrics else None  # A wrapper that makes its own TimeStep drops them.
+
+
 def _observation(where: str, space: Any, obs: Any, name: str = "obs") -> Any:
     if isinstance(space, dict):
+        obs = spaces.entries(obs) if isinstance(obs, tuple) else obs
         if not isinstance(obs, Mapping) or set(obs) != set(space):
             raise ValueError(
                 f"{where} gives {name} as {describe(obs)}; "
@@ -161,12 +178,13 @@ def _observation(where: str, space: Any, obs: Any, name: str = "obs") -> Any:
             f"{where} gives {name} as {describe(obs)}, and observation_space declares shape "
             f"{space.shape}; make them agree, and return the state first."
         )
-    if jnp.issubdtype(obs.dtype, jnp.floating) and not jnp.issubdtype(space.dtype, jnp.floating):
+    dtype = spaces.array_dtype(space)
+    if jnp.issubdtype(obs.dtype, jnp.floating) and not jnp.issubdtype(dtype, jnp.floating):
         raise ValueError(
             f"{where} gives {name} as {obs.dtype}, and observation_space declares {space.dtype}, "
             "which would round it; make them agree."
         )
-    return jax.lax.convert_element_type(obs, jax.dtypes.canonicalize_dtype(space.dtype))
+    return jax.lax.convert_element_type(obs, dtype)
 
 
 def _extras(where: str, extras: Any) -> dict[str, Any]:
@@ -174,6 +192,17 @@ def _extras(where: str, extras: Any) -> dict[str, Any]:
         raise ValueError(f"{where} gives extras as {describe(extras)}; give a dict of arrays.")
     check_extra_names(where, extras)
     return _arrays(where, dict(extras), "extras")
+
+
+def _metrics(where: str, metrics: Any) -> dict[str, jax.Array]:
+    if not isinstance(metrics, Mapping):
+        raise ValueError(f"{where} gives metrics as {describe(metrics)}; give a dict of numbers.")
+    for name, value in metrics.items():
+        if not (checks.is_array(value) or isinstance(value, int | float)) or jnp.size(value) != 1:
+            raise ValueError(
+                f"{where} gives metrics[{name!r}] as {describe(value)}; give a number."
+            )
+    return {str(name): jnp.asarray(x, jnp.float32).reshape(()) for name, x in metrics.items()}
 
 
 def _arrays(where: str, tree: Any, name: str = "state") -> Any:

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from purerl.core import checks
+from purerl.core import checks, spaces
 from purerl.core.config import check_obs_groups
 from purerl.core.env import EnvSpec, TimeStep
 from purerl.core.host_env import HostEnv
 from purerl.core.rollout import DEMONSTRATIONS, FEATURES, NO_REPLAY, RESET_ONLY, Row
+from purerl.core.space_values import check_within
 from purerl.envs.contract import check_extra_names, declared_spaces, describe
 
 _FLAGS = ("terminated", "truncated", RESET_ONLY, NO_REPLAY)
@@ -46,23 +47,24 @@ class CheckedHost:
         self.action_space = self.spec.action_space
 
         def batched(one: Any) -> jax.ShapeDtypeStruct:
-            dtype = jax.dtypes.canonicalize_dtype(one.dtype)
-            return jax.ShapeDtypeStruct((self.num_envs, *one.shape), dtype)
+            return jax.ShapeDtypeStruct((self.num_envs, *one.shape), spaces.array_dtype(one))
 
         one_row: Row = dict.fromkeys(_FLAGS, np.False_) | dict(env.extras)
         one_row |= {"reward": np.float32(0), "next_obs": self.spec.observation_space}
         self.outcome = jax.tree.map(batched, one_row)
+        parts = jax.tree.leaves(self.spec.observation_space)
+        self._has_categories = not all(isinstance(part, spaces.Box) for part in parts)
         self._nowhere = np.zeros(self.num_envs, bool)
         self.position: Any = None
         self.has_failed = False
 
     def reset(self, seed: int) -> None:
         self.position, self.has_failed = None, True
-        obs = self._copy("reset", "obs", self.outcome["next_obs"], self.env.reset(seed))
+        obs = self._observation("reset", "obs", self.env.reset(seed))
         self.sight = Sight(obs, (~self._nowhere, self._nowhere, self._nowhere))
         self.has_failed = False
 
-    def step(self, action: jax.Array) -> Row:
+    def step(self, action: Any) -> Row:
         self.position, self.has_failed = None, True
         result = self.env.step(action)
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], TimeStep)):
@@ -75,11 +77,10 @@ class CheckedHost:
         row = {
             name: self._copy("step", name, like, given[name]) if name in given else self._nowhere
             for name, like in self.outcome.items()
+            if name != "next_obs"
         }
-        if obs is not timestep.obs:
-            obs = self._copy("step", "obs", self.outcome["next_obs"], obs)
-        else:
-            obs = row["next_obs"]
+        row["next_obs"] = self._observation("step", "next_obs", timestep.obs)
+        obs = row["next_obs"] if obs is timestep.obs else self._observation("step", "obs", obs)
         self.sight = Sight(obs, (row["terminated"], row["truncated"], row[RESET_ONLY]))
         self.has_failed = False
         return row
@@ -112,12 +113,19 @@ class CheckedHost:
                 f"{self._name}.step and {self._name}.extras disagree on {name!r}; declare each "
                 "entry as a jax.ShapeDtypeStruct, and give it at every step."
             )
-        given = {"next_obs": timestep.obs, "reward": timestep.reward, **timestep.extras}
+        given = {"reward": timestep.reward, **timestep.extras}
         given["terminated"] = timestep.terminated
         return given if timestep.truncated is False else given | {"truncated": timestep.truncated}
 
+    def _observation(self, method: str, name: str, obs: Any) -> Any:
+        obs = self._copy(method, name, self.outcome["next_obs"], obs)
+        if self._has_categories:
+            check_within(f"{self._name}.{method}'s {name}", self.spec.observation_space, obs)
+        return obs
+
     def _copy(self, method: str, name: str, like: Any, value: Any) -> Any:
         if isinstance(like, dict):
+            value = spaces.entries(value) if isinstance(value, tuple) else value
             if not isinstance(value, Mapping) or value.keys() != like.keys():
                 raise self._misfit(method, name, value, f"a dict of {sorted(like)}")
             return {k: self._copy(method, f"{name}[{k!r}]", like[k], value[k]) for k in like}
@@ -133,7 +141,13 @@ class CheckedHost:
             return array
         if array.dtype.kind == "f" and like.dtype.kind in "iu":
             raise self._misfit(method, name, value, f"{like.dtype} and not {array.dtype}")
-        return array.astype(like.dtype)
+        cast = array.astype(like.dtype)
+        if like.dtype.kind in "iu" and isinstance(array, np.ndarray) and (cast != array).any():
+            raise ValueError(
+                f"{self._name}.{method} gives {name} with {array[cast != array][0]}, which "
+                f"{like.dtype} cannot hold; declare a space with that value in it."
+            )
+        return cast
 
     def _misfit(self, method: str, name: str, value: Any, wanted: str) -> ValueError:
         return ValueError(

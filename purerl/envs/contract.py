@@ -6,17 +6,18 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from purerl.core.rollout import STANDARD_FIELDS
-from purerl.core.spaces import Box, ObservationSpace, Space
+from purerl.core import checks, spaces
+from purerl.core.rollout import METRICS, STANDARD_FIELDS
+from purerl.core.spaces import ActionSpace, ObservationSpace, Space
 
-_RESERVED_EXTRAS = (*STANDARD_FIELDS, "first", "duration", "raw_action", "actor_output")
+_RESERVED_EXTRAS = (*STANDARD_FIELDS, "first", "duration", "raw_action", "actor_output", METRICS)
 
 
-def declared_spaces(env: Any) -> tuple[ObservationSpace, Space]:
+def declared_spaces(env: Any) -> tuple[ObservationSpace, ActionSpace]:
     name = type(env).__name__
     return (
-        _observation_space(f"{name}.observation_space", getattr(env, "observation_space", None)),
-        _action_space(f"{name}.action_space", getattr(env, "action_space", None)),
+        _space(f"{name}.observation_space", getattr(env, "observation_space", None), tuples=False),
+        _space(f"{name}.action_space", getattr(env, "action_space", None), tuples=True),
     )
 
 
@@ -28,14 +29,21 @@ def check_extra_names(where: str, names: Iterable[str]) -> None:
             )
 
 
-def checked_action(space: Space, num_envs: int, action: Any) -> jax.Array:
-    if (action := jnp.asarray(action)).shape != (num_envs, *space.shape):
-        raise ValueError(
-            f"The policy gives actions of shape {action.shape[1:]} in a batch of shape "
-            f"{action.shape[:1]}; give shape {space.shape}, as {space} asks, for each of "
-            f"{num_envs} environments."
-        )
-    return action.astype(space.dtype)
+def checked_action(space: ActionSpace, num_envs: int, action: Any) -> Any:
+    def checked(part: Space, x: Any) -> jax.Array:
+        if (x := jnp.asarray(x)).shape != (num_envs, *part.shape):
+            raise ValueError(
+                f"The policy gives actions of shape {x.shape[1:]} in a batch of shape "
+                f"{x.shape[:1]}; give shape {part.shape}, as {part} asks, for each of "
+                f"{num_envs} environments."
+            )
+        return x.astype(spaces.array_dtype(part))
+
+    if isinstance(space, Space):
+        return checked(space, action)
+    if not checks.same_structure(space, action):
+        raise ValueError(f"The policy gives {describe(action)}; give an action like {space}.")
+    return jax.tree.map(checked, space, action)
 
 
 def describe(value: Any) -> str:
@@ -48,19 +56,14 @@ def describe(value: Any) -> str:
     return "None" if value is None else f"a {type(value).__name__}"
 
 
-def _observation_space(name: str, space: Any) -> Any:
-    if isinstance(space, Mapping) and space:
-        return {key: _observation_space(f"{name}[{key!r}]", space[key]) for key in space}
-    return _space(name, space)
-
-
-def _action_space(name: str, space: Any) -> Space:
-    if isinstance(space, Box) and not jnp.issubdtype(space.dtype, jnp.floating):
-        raise ValueError(f"{name} is {space}; for integer actions, use purerl.Discrete.")
-    return _space(name, space)
-
-
-def _space(name: str, space: Any) -> Space:
+def _space(name: str, space: Any, *, tuples: bool) -> Any:
+    """Without `tuples`, each becomes a dict with the names "0", "1" and so on."""
+    if isinstance(space, Mapping | tuple) and space:
+        parts = {
+            key: _space(f"{name}[{key!r}]", part, tuples=tuples)
+            for key, part in spaces.entries(space).items()
+        }
+        return tuple(parts.values()) if tuples and isinstance(space, tuple) else parts
     if not isinstance(space, Space):
         raise ValueError(
             f"{name} is {'missing' if space is None else repr(space)}; "

@@ -10,7 +10,7 @@ from flax import struct
 from purerl.core import checks
 from purerl.core.env import Env, TimeStep, Wrapper
 from purerl.core.rollout import FEATURES, FEATURES_VALID, STEP_REWARDS
-from purerl.core.spaces import Box, Discrete
+from purerl.core.spaces import Box, Discrete, Space, array_dtype
 from purerl.envs.checked import checked
 from purerl.networks.views import MASK
 
@@ -53,6 +53,8 @@ class OptionsWrapper(Wrapper):
         self.lengths = checks.sequence_of(checks.count, "[5, 5, 10]")("lengths", lengths)
         if not self.lengths or inner.spec.has_duration:
             raise ValueError("Give lengths one or more options, and an env whose steps are single.")
+        if not isinstance(inner.action_space, Space):
+            raise ValueError(f"env has the actions {inner.action_space}; a plan needs one array.")
         self._masked, self._noise = (
             checks.flag("masked", masked),
             checks.non_negative("noise", noise),
@@ -130,16 +132,17 @@ class OptionsWrapper(Wrapper):
         return found
 
     def _plan(self, inner: Any, option: jax.Array) -> jax.Array:
-        plan, space = jnp.asarray(self.plan(inner, option)), self.env.action_space
+        plan = jnp.asarray(self.plan(inner, option))
+        space: Any = self.env.action_space
         if plan.shape != (shape := (max(self.lengths), *space.shape)):
             raise ValueError(
                 f"{type(self).__name__}.plan gives shape {plan.shape}; give {shape}, "
                 "which is an action for each step of the longest option."
             )
-        return plan.astype(space.dtype)
+        return plan.astype(array_dtype(space))
 
     def _noisy(self, plan: jax.Array, key: jax.Array) -> jax.Array:
-        if not isinstance(space := self.env.action_space, Box):
+        if not isinstance(space := self.env.action_space, Box) or plan.dtype.kind in "biu":
             return plan
         noise = self._noise * jax.random.normal(key, plan.shape, plan.dtype)
         return jnp.clip(plan + noise, space.low, space.high).astype(plan.dtype)

@@ -38,9 +38,9 @@ def export_onnx(cfg: Config, state: TrainState, path: PathLike) -> Path:
     """Write the greedy policy of one seed's state to an .onnx file, and return its path.
 
     The model takes a batch of raw observations as `obs`, or for a dict as `obs.NAME`, and gives
-    `action` in the environment's units. A recurrent one also takes `first` and `memory.N`, and
-    gives `next_memory.N`. It is compared with `make_policy` before it is written. No environment
-    is built. It needs `pip install "purerl[onnx]"`.
+    `action`, or for several parts `action.NAME`, all in the environment's own types. A
+    recurrent one also takes `first` and `memory.N`, and gives `next_memory.N`. It is compared with
+    `make_policy` before it is written. No environment is built. It needs the `onnx` extra.
     """
     check_config(cfg)
     file = _writable(as_path("path", path))

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from purerl.core.agent import TrainState
-from purerl.core.spaces import Space
+from purerl.core.space_values import as_numpy
+from purerl.core.spaces import Space, array_dtype
 from purerl.experiment.named_policy import Arrays, NamedPolicy
 from purerl.ops.moments import Moments
 
@@ -24,14 +25,22 @@ def check_same(model: bytes, named: NamedPolicy, state: TrainState) -> None:
     session, policy = _session(model), named.policy
     observations = _observations(named.observation_space, state.normalizers.get("obs"))
     memory = policy.init_memory(_ROWS)
+
+    def in_own_dtypes(arrays: Arrays) -> Arrays:
+        own = {
+            name: as_numpy(named.spaces[name], arrays[name])
+            for name in arrays.keys() & named.spaces
+        }
+        return jax.tree.map(np.asarray, arrays) | own
+
     for step in range(_STEPS):
         obs = jax.tree.map(lambda x, step=step: x[step], observations)
         first = np.arange(_ROWS) % (1 + step) == 0
         given = memory if step else jax.tree.map(np.zeros_like, memory)  # As a deployer starts.
-        inputs = jax.tree.map(np.asarray, named.name_inputs(given, obs, first))
+        inputs = in_own_dtypes(named.name_inputs(given, obs, first))
         with jax.default_matmul_precision("highest"):  # A GPU would round to 10 bits.
             memory, action = policy.step(memory, obs, first=first)
-        expected = jax.device_get(named.name_outputs(memory, action))
+        expected = in_own_dtypes(named.name_outputs(memory, action))
         _compare(session.run(None, inputs), named.outputs, expected)
     alone = [session.run(None, {k: x[[row]] for k, x in inputs.items()}) for row in range(_ROWS)]
     _compare([np.concatenate(rows) for rows in zip(*alone, strict=True)], named.outputs, expected)
@@ -57,7 +66,7 @@ def _observations(space: Any, moments: Any) -> Any:
             seen = seen and seen[entry.key]
         if isinstance(seen, Moments) and jnp.issubdtype(part.dtype, jnp.floating):
             draws = random.normal(seen.mean, seen.deviation, (_STEPS, _ROWS, *part.shape))
-            return draws.astype(jax.dtypes.canonicalize_dtype(part.dtype))
+            return draws.astype(array_dtype(part))
         keys = jax.random.split(jax.random.key(random.integers(2**31)), (_STEPS, _ROWS))
         return np.asarray(jax.jit(jax.vmap(jax.vmap(part.sample)))(keys))
 

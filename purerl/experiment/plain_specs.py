@@ -50,10 +50,15 @@ def _features_as_plain(features: Any) -> dict[str, Any] | None:
 
 
 def _space_as_plain(space: Any) -> dict[str, Any]:
-    if isinstance(space, Discrete):
-        return {"kind": "discrete", "n": space.n}
-    if isinstance(space, MultiDiscrete):
-        return {"kind": "multi_discrete", "nvec": list(space.nvec)}
+    if isinstance(space, Discrete | MultiDiscrete):
+        sizes: dict[str, Any]
+        if isinstance(space, Discrete):
+            sizes = {"kind": "discrete", "n": space.n}
+        else:
+            sizes = {"kind": "multi_discrete", "nvec": np.asarray(space.nvec).tolist()}
+        return sizes | {"start": np.asarray(space.start).tolist(), "dtype": space.dtype.name}
+    if isinstance(space, tuple):
+        return {"kind": "tuple", "spaces": list(map(_space_as_plain, space))}
     if isinstance(space, Box):
         bounds = {"low": _bound_as_plain(space.low), "high": _bound_as_plain(space.high)}
         return {"kind": "box", **bounds, "shape": list(space.shape), "dtype": space.dtype.name}
@@ -66,12 +71,15 @@ def _bound_as_plain(bound: np.ndarray) -> Any:
 
 
 def _space_from(plain: Mapping[str, Any]) -> Any:
+    start, dtype = plain.get("start", 0), plain.get("dtype", "int32")  # Format 1 has neither.
     match plain["kind"]:
         case "discrete":
-            return Discrete(plain["n"])
+            return Discrete(plain["n"], start, dtype)
         case "multi_discrete":
-            return MultiDiscrete(plain["nvec"])
+            return MultiDiscrete(plain["nvec"], start, dtype)
+        case "tuple":
+            return tuple(map(_space_from, plain["spaces"]))
         case "box":
-            low, high = (np.array(plain[side], np.float32) for side in ("low", "high"))
-            return Box(low, high, plain["shape"], jnp.dtype(plain["dtype"]))
+            low, high = (np.array(plain[side], np.float64) for side in ("low", "high"))
+            return Box(low, high, plain["shape"], jnp.dtype(dtype))
     return {name: _space_from(space) for name, space in plain["spaces"].items()}

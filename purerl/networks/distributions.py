@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Mapping
 from typing import Any, Protocol
 
 import jax
@@ -97,6 +98,29 @@ class Gaussian:
 
 
 @dataclasses.dataclass(frozen=True)
+class Joint:
+    """Independent parts, whose draws come in a dict."""
+
+    parts: Mapping[str, ActionDistribution]
+
+    def sample(self, key: jax.Array) -> Any:
+        keys = jax.random.split(key, len(self.parts))
+        return {name: self.parts[name].sample(keys[i]) for i, name in enumerate(self.parts)}
+
+    def mode(self) -> Any:
+        return {name: part.mode() for name, part in self.parts.items()}
+
+    def log_prob(self, raw_action: Any) -> jax.Array:
+        return jnp.stack([x.log_prob(raw_action[name]) for name, x in self.parts.items()]).sum()
+
+    def entropy(self, raw_action: Any) -> jax.Array:
+        return jnp.stack([x.entropy(raw_action[name]) for name, x in self.parts.items()]).sum()
+
+    def squash(self, raw_action: Any) -> Any:
+        return {name: part.squash(raw_action[name]) for name, part in self.parts.items()}
+
+
+@dataclasses.dataclass(frozen=True)
 class Squashed:
     """Another distribution's draws, through a tanh."""
 
@@ -154,6 +178,11 @@ class FromDistrax:
 
     def squash(self, raw_action: jax.Array) -> jax.Array:
         return self._forward(raw_action)[0]
+
+    def unsquash(self, action: jax.Array) -> jax.Array:
+        for bijector in reversed(self.bijectors):
+            action = bijector.inverse(action)
+        return action
 
     def _forward(self, x: jax.Array) -> tuple[jax.Array, Any]:
         total_log_det = 0.0

@@ -1,5 +1,6 @@
 """From raw observations to what a network sees."""
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -41,7 +42,13 @@ def _encode(space: Space, moments: Moments | None, x: jax.Array) -> jax.Array:
         return moments.as_input(x) if moments else x
     if isinstance(space, Discrete):
         return jax.nn.one_hot(x, space.n, dtype=jnp.float32)
-    return jnp.concatenate([_encode(Discrete(n), None, x[i]) for i, n in enumerate(space.nvec)])
+    # Neighbours of one size together, or a grid of categories would take minutes to compile.
+    parts, start = [], 0
+    for size, group in itertools.groupby(space.nvec):
+        stop = start + len(list(group))
+        parts.append(jax.nn.one_hot(x[start:stop], size, dtype=jnp.float32).ravel())
+        start = stop
+    return jnp.concatenate(parts)
 
 
 def batch_shape(space: ObservationSpace, obs: Any) -> tuple[int, ...]:

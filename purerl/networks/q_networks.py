@@ -53,7 +53,8 @@ class QNetworks(Networks):
 
     def value(self, state: TrainState, obs: Any, action: Any = None) -> jax.Array:
         """An agent's `value`: the lowest critic's, of the action given or else the greedy one."""
-        space, params = self.spec.action_space, state.params
+        space: Any = self.spec.action_space
+        params = state.params
 
         def value_of(obs: Any, action: Any) -> jax.Array:
             features = self.features(params, state.normalizers.get("obs"), obs)

@@ -76,7 +76,7 @@ class Networks:
         if cfg.conv_layers and "encoder" in cfg.networks:
             raise ValueError("conv_layers and networks['encoder'] are both set; keep one.")
         if cfg.conv_layers:
-            return CNN(cfg.conv_layers, hidden_layers(cfg)[1], cfg.compute_dtype)
+            return CNN(cfg.conv_layers, hidden_layers(cfg)[1], cfg.compute_dtype, cfg.image_layout)
         return cfg.networks.get("encoder")
 
     def _apply(self, role: str, params: Any, *inputs: Any) -> Any:

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 from purerl.core import checks
 from purerl.core.config import Config
 from purerl.core.env import EnvSpec
-from purerl.core.spaces import Box, Discrete, Space
+from purerl.core.spaces import Box
+from purerl.core.standard_spaces import split_action
 from purerl.networks.inputs import network_input
 
 MASK = "action_mask"
@@ -73,41 +74,19 @@ class View:
         critic = _select(entries | {"encoder": encoding}, [*privileged, "encoder"])
         return Features(encoding, critic, seen.mask)
 
-    def completed(self, obs: Any) -> Any:
-        """`obs` with zeros for any missing entry that acting does not read."""
-        acting = self.entries("actor")
-        if not (acting and isinstance(obs, Mapping) and acting[0] in obs):
-            return obs
-        spaces: Any = self._space
-        space, given = (jax.tree.leaves(tree[acting[0]])[0] for tree in (spaces, obs))
-        batch = given.shape[: given.ndim - len(space.shape)]
-        unread = {name: spaces[name] for name in spaces if name not in (*acting, MASK)}
-        return jax.tree.map(lambda x: jnp.zeros(batch + x.shape, x.dtype), unread) | dict(obs)
-
-
-def choices(space: Space) -> tuple[int, ...]:
-    """How many each entry of a discrete action has."""
-    return (
-        ()
-        if isinstance(space, Box)
-        else (space.n,)
-        if isinstance(space, Discrete)
-        else (*space.nvec,)
-    )
-
 
 def _select(x: Mapping[str, Any], group: Any) -> Any:
     """In JAX's order, so that a module sees the same one inside a `vmap` and outside."""
     return x[group] if isinstance(group, str) else {name: x[name] for name in sorted(group)}
 
 
-def _check_mask(space: Mapping[str, Any], actions: Space) -> None:
+def _check_mask(space: Mapping[str, Any], actions: Any) -> None:
     if isinstance(actions, Box):
         raise ValueError(
             f"The observation has an {MASK!r}, and the actions are {actions}; "
             "masks are for discrete actions, so rename the entry."
         )
-    size = sum(choices(actions))
+    size = sum(split_action(actions)[0])
     if not isinstance(space[MASK], Box) or space[MASK].shape != (size,):
         raise ValueError(
             f"The observation's {MASK!r} is {space[MASK]}, and the actions are {actions}; "

@@ -11,7 +11,6 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
-from purerl.core import spaces
 from purerl.core.env import EnvSpec
 from purerl.core.rollout import Row
 from purerl.ops.gather import take_rows
@@ -58,13 +57,12 @@ class Replay:
         def column(shape: tuple[int, ...], dtype: Any) -> jax.Array:
             return jnp.zeros((self.capacity, *shape), jax.dtypes.canonicalize_dtype(dtype))
 
-        def columns(space: spaces.ObservationSpace) -> Any:
+        def columns(space: Any) -> Any:
             return jax.tree.map(lambda part: column(part.shape, part.dtype), space)
 
-        is_continuous = isinstance(spec.action_space, spaces.Box)
         return {
             "obs": columns(spec.observation_space),
-            "action": column(spec.action_space.shape, jnp.float32 if is_continuous else jnp.int32),
+            "action": columns(spec.action_space),
             "reward": column((), jnp.float32),
             "next_obs": columns(spec.observation_space),
             **{flag: column((), bool) for flag in ("terminated", "truncated", "valid")},

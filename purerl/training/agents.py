@@ -1,7 +1,6 @@
 """From a config to an agent that follows its schedules and keeps its clock."""
 
 import dataclasses
-from functools import partial
 from typing import Any
 
 import jax
@@ -12,8 +11,19 @@ from purerl.core.agent import Agent, Metrics, TrainState
 from purerl.core.config import Config, hyperparameters
 from purerl.core.env import EnvSpec
 from purerl.core.rollout import STEP_REWARDS, Rollout, Row
+from purerl.core.space_values import as_arrays, conformed
+from purerl.core.standard_spaces import (
+    count_outside,
+    from_standard_action,
+    standard_spec,
+    to_standard_action,
+    to_standard_obs,
+)
+from purerl.envs.contract import checked_action
 from purerl.envs.registry import env_of
+from purerl.networks.inputs import batch_shape
 from purerl.ops.returns import discounted_sum
+from purerl.training.programs import program
 from purerl.training.replay_room import check_replay_fits
 
 
@@ -21,46 +31,66 @@ def make_agent(cfg: Config) -> Agent:
     """The agent that `make_train` trains, for people who write their own loop."""
     check_config(cfg)
     spec = env_of(cfg).spec
-    cfg._check_env(spec)
+    cfg._check_env(standard_spec(spec))
     check_replay_fits(fresh_state.eval_shape(spec, cfg), devices=1)
     return scheduled_agent(cfg, spec)
 
 
-@partial(jax.jit, static_argnums=0)
+@program(static_argnums=0)
 def fresh_state(spec: EnvSpec, cfg: Config) -> TrainState:
     """For its `eval_shape`, which jit remembers."""
     return scheduled_agent(cfg, spec).init(jax.random.key(0))
 
 
 def scheduled_agent(cfg: Config, spec: EnvSpec) -> Agent:
-    """Builds the agent anew in each trace, so that no algorithm needs to know of schedules."""
+    """The agent in the environment's own values. The algorithm sees only their standard form.
+
+    It is built anew in each trace, so that no algorithm needs to know of schedules either.
+    """
+    standard, obs_space, action_space = (
+        standard_spec(spec),
+        spec.observation_space,
+        spec.action_space,
+    )
 
     def at(iteration: Any) -> Agent:
-        return cfg._at(iteration).build(spec)
+        return cfg._at(iteration).build(standard)
+
+    def inside(state: TrainState) -> TrainState:
+        return state.replace(spec=standard_spec(state.spec))
 
     def init(key: jax.Array) -> TrainState:
-        state = at(0).init(key)
-        # They would tie the state to one environment, and to any tracers in its options.
+        # These would tie the state to one environment, and to any tracers in its options.
         field = spec.demonstrations if isinstance(spec.demonstrations, str) else None
-        plain = dataclasses.replace(state.spec, demonstrations=field, expert_metrics={})
-        return state.replace(spec=plain, iteration=jnp.zeros((), jnp.int32))
+        plain = dataclasses.replace(spec, demonstrations=field, expert_metrics={})
+        return at(0).init(key).replace(spec=plain, iteration=jnp.zeros((), jnp.int32))
 
     def act(
         state: TrainState, memory: Any, row: Row, key: jax.Array, *, greedy: bool = False
     ) -> tuple[Any, Row]:
-        return at(state.iteration).act(state, memory, row, key, greedy=greedy)
+        row = _in_standard_form(spec, row)
+        memory, fields = at(state.iteration).act(inside(state), memory, row, key, greedy=greedy)
+        action = checked_action(standard.action_space, _batch_size(row), fields["action"])
+        return memory, fields | {"action": from_standard_action(action_space, action)}
 
     def update(state: TrainState, rollout: Rollout, key: jax.Array) -> tuple[TrainState, Metrics]:
+        rollout = Rollout.from_fields(_in_standard_form(spec, rollout.fields()))
         if spec.has_duration and STEP_REWARDS in rollout.extras:
             gamma = cfg._at(state.iteration).gamma
             late = rollout[STEP_REWARDS].sum(-1) - discounted_sum(rollout[STEP_REWARDS], gamma)
             # As a correction, which keeps what a wrapper has added to the reward.
             rollout = rollout.replace(reward=rollout.reward - late)
-        updated, metrics = at(state.iteration).update(state, rollout, key)
-        return updated.replace(iteration=state.iteration + 1), metrics
+        updated, metrics = at(state.iteration).update(inside(state), rollout, key)
+        if (outside := count_outside(standard.observation_space, rollout.obs)) is not None:
+            metrics = metrics | {"outside_space_count": outside}
+        return updated.replace(spec=state.spec, iteration=state.iteration + 1), metrics
 
     def value(state: TrainState, obs: Any, action: Any = None) -> jax.Array:
-        return at(state.iteration).value(state, obs, action)
+        obs = as_arrays("obs", obs_space, obs)
+        batch_shape(obs_space, obs)
+        if action is not None:
+            action = to_standard_action(action_space, conformed("action", action_space, action))
+        return at(state.iteration).value(inside(state), to_standard_obs(obs_space, obs), action)
 
     def init_memory(num_envs: int) -> Any:
         return at(0).init_memory(num_envs)
@@ -76,6 +106,20 @@ def scheduled_agent(cfg: Config, spec: EnvSpec) -> Agent:
         init_memory=init_memory,
         metric_weights=metric_weights,
     )
+
+
+def _in_standard_form(spec: EnvSpec, row: Row) -> Row:
+    row = dict(row)
+    for name in row.keys() & {"obs", "next_obs"}:
+        obs = conformed(name, spec.observation_space, row[name])
+        row[name] = to_standard_obs(spec.observation_space, obs)
+    if "action" in row:
+        row["action"] = to_standard_action(spec.action_space, row["action"])
+    return row
+
+
+def _batch_size(row: Row) -> int:
+    return len(jax.tree.leaves(row["obs"])[0])
 
 
 def check_config(cfg: Any) -> None:

@@ -7,6 +7,7 @@ import jax
 
 from purerl.core import checks
 from purerl.core.rollout import Rollout, Row
+from purerl.core.space_values import check_within
 from purerl.core.steps import Step, chain
 from purerl.envs.batch import BatchState, EnvBatch
 from purerl.envs.checked_host import CheckedHost, Sight
@@ -51,7 +52,10 @@ def rollout(
         reset_key, steps_key = jax.random.split(key)
         return collect(act, envs, None, envs.reset(reset_key), steps_key, num_steps)[1]
 
-    return run(key)
+    rows = run(key)
+    check_within("The policy's action", opened.action_space, rows.action)
+    check_within("The environment's obs", opened.observation_space, rows.next_obs)
+    return rows
 
 
 def _rollout_on_host(host: CheckedHost, act: Step, key: jax.Array, num_steps: int) -> Rollout:
@@ -62,7 +66,12 @@ def _rollout_on_host(host: CheckedHost, act: Step, key: jax.Array, num_steps: in
         action = checked_action(host.action_space, host.num_envs, action)
         return memory, {"action": action, "first": row["first"]}
 
+    def checked_act(memory: None, sight: Sight, time: Any) -> tuple[None, Row]:
+        memory, fields = act_on(memory, sight, time)
+        check_within("The policy's action", host.action_space, fields["action"])
+        return memory, fields
+
     check_not_traced(key)
     host_steps.restart(host, key)
-    _, rows = host_steps.collect_rows(host, act_on, None, num_steps)
+    _, rows = host_steps.collect_rows(host, checked_act, None, num_steps)
     return host_steps.as_rollout(jax.device_put(host_steps.stack_rows(rows)))

@@ -1,5 +1,6 @@
 """Evaluation: whole episodes under a frozen policy."""
 
+import dataclasses
 from functools import partial
 from typing import Any, NamedTuple, cast
 
@@ -11,7 +12,8 @@ from purerl.core import checks
 from purerl.core.agent import TrainState
 from purerl.core.config import Config
 from purerl.core.env import EnvSpec
-from purerl.core.rollout import RESET_ONLY
+from purerl.core.rollout import METRICS, RESET_ONLY
+from purerl.core.spaces import Box, Space, float32_bounds, is_float
 from purerl.core.steps import chain, row_maker
 from purerl.envs.batch import EnvBatch
 from purerl.envs.checked import CheckedEnv
@@ -21,6 +23,7 @@ from purerl.envs.registry import env_of, open_env, share_options
 from purerl.training import host_steps
 from purerl.training.agents import check_config, scheduled_agent
 from purerl.training.policy import check_state
+from purerl.training.programs import program
 
 MAX_STEPS_WITHOUT_LIMIT = 100_000
 
@@ -31,7 +34,8 @@ class Evaluation(NamedTuple):
     Attributes:
         returns: Undiscounted, in the environment's own rewards.
         lengths: In simulator steps.
-        extras: Each scalar among the environment's extras, summed over the episode.
+        extras: Each scalar among the environment's extras, summed over the episode. Each of its
+            metrics that has another name, at the episode's last step.
     """
 
     returns: jax.Array
@@ -56,22 +60,23 @@ def evaluate(
     Another id of the same simulator, or the other driving scene, keeps the config's options.
     """
     check_config(cfg)
-    check_state(cfg, state)
+    check_state(cfg := cfg._pinned(), state)
     episodes, greedy = checks.count("episodes", episodes), checks.flag("greedy", greedy)
     options = cfg.env_options if share_options(env, cfg.env) else {}
     env = env_of(cfg) if env is None else open_env(env, options, cfg.num_envs)
-    _check_spaces(env, state)
+    state = _for_spaces_of(env.spec, state)
     play = play_on_host if isinstance(env, CheckedHost) else play_episodes
     return play(env, episodes, greedy, cfg, state, checks.random_key("key", key))
 
 
-@partial(jax.jit, static_argnums=(0, 1, 2))
+@program(static_argnums=(0, 1, 2))
 def play_episodes(
     env: CheckedEnv, episodes: int, greedy: bool, cfg: Config, state: TrainState, key: jax.Array
 ) -> Evaluation:
     agent, envs = scheduled_agent(cfg, state.spec), EnvBatch(env, episodes)
     make_row = row_maker(chain(partial(agent.act, state, greedy=greedy), envs))
     names = _scalar_extras(env.spec)
+    latest = [name for name in env.metric_names if name not in names]
     reset_key, steps_key = jax.random.split(key)
 
     def unfinished(loop: Any) -> jax.Array:
@@ -81,17 +86,21 @@ def play_episodes(
     def play(loop: Any) -> Any:
         time, running, carry, totals = loop
         carry, row = make_row(carry, jax.random.fold_in(steps_key, time))
-        gains = Evaluation(row["reward"], row.get("duration", 1), {n: row[n] for n in names})
+        extras = {name: row[name] for name in names}
+        extras |= dict.fromkeys(latest, 0)
+        gains = Evaluation(row["reward"], row.get("duration", 1), extras)
         # Only the first episode of each environment counts, or short ones would be favoured.
         totals = jax.tree.map(
             lambda total, gain: total + jnp.where(running, gain, 0).astype(total.dtype),
             totals,
             gains,
         )
+        for name in latest:
+            totals.extras[name] = jnp.where(running, row[METRICS][name], totals.extras[name])
         return time + 1, running & ~(row["terminated"] | row["truncated"]), carry, totals
 
     zeros = jnp.zeros(episodes, jnp.float32)
-    totals = Evaluation(zeros, zeros.astype(jnp.int32), dict.fromkeys(names, zeros))
+    totals = Evaluation(zeros, zeros.astype(jnp.int32), dict.fromkeys(names + latest, zeros))
     carry = agent.init_memory(episodes), envs.reset(reset_key)
     return jax.lax.while_loop(unfinished, play, (0, jnp.ones(episodes, bool), carry, totals))[-1]
 
@@ -125,12 +134,22 @@ def _scalar_extras(spec: EnvSpec) -> list[str]:
     return [name for name, x in spec.extras.items() if getattr(x, "shape", None) == ()]
 
 
-def _check_spaces(env: CheckedEnv | CheckedHost, state: TrainState) -> None:
-    def shapes(spec: Any) -> Any:
-        return jax.tree.map(lambda space: space.shape, spec.observation_space)
+def _for_spaces_of(spec: EnvSpec, state: TrainState) -> TrainState:
+    """Refuses spaces in which the state's observations or actions would mean something else."""
 
-    if shapes(env.spec) != shapes(state.spec) or env.action_space != state.spec.action_space:
-        raise ValueError(
-            f"env has observations of shape {shapes(env.spec)} and actions {env.action_space}; use "
-            f"one like the state's, with {shapes(state.spec)} and {state.spec.action_space}."
-        )
+    def meaning(part: Space, *, is_action: bool) -> Any:
+        if not isinstance(part, Box):
+            return part
+        # Nothing depends on the bounds of an observation.
+        bounds = [x.tolist() for x in float32_bounds(part)] if is_action else None
+        return part.shape, is_float(part), bounds
+
+    for name in ("observation_space", "action_space"):
+        theirs, ours = getattr(spec, name), getattr(state.spec, name)
+        means = partial(meaning, is_action=name == "action_space")
+        if jax.tree.map(means, theirs) != jax.tree.map(means, ours):
+            raise ValueError(
+                f"env has the {name} {theirs}; use one like the state's, which is {ours}."
+            )
+    own: Any = {"observation_space": spec.observation_space, "action_space": spec.action_space}
+    return state.replace(spec=dataclasses.replace(state.spec, **own))

@@ -1,6 +1,5 @@
 """The training loop around a simulator outside JAX: Python collects, and `learn` is compiled."""
 
-import functools
 import math
 from functools import partial
 from typing import Any
@@ -18,6 +17,7 @@ from purerl.ops.keys import iteration_keys
 from purerl.training import host_steps
 from purerl.training.evaluation import play_on_host
 from purerl.training.loop import Paused, RunState, fresh_run, learn, log_points, summarize
+from purerl.training.programs import kept, program
 
 
 class HostRun:
@@ -98,7 +98,7 @@ class HostRun:
         return self.iteration, *(np.array(x).tobytes() for x in arrays)
 
 
-@partial(jax.jit, static_argnums=0)
+@program(static_argnums=0)
 def start_on_host(
     host: CheckedHost, cfg: Config, key: jax.Array, warm: TrainState | None
 ) -> Paused:
@@ -139,7 +139,7 @@ def _learn(cfg: Config, run: RunState, rows: Row) -> Any:
     return learn(run.state.spec, cfg, run, host_steps.as_rollout(rows), key)
 
 
-@functools.lru_cache(maxsize=32)
+@kept
 def _compiled_update(cfg: Config) -> Any:
     def update(paused: Paused, rows: Row) -> Paused:
         run, tally = _learn(cfg, paused.run, rows)
@@ -148,7 +148,7 @@ def _compiled_update(cfg: Config) -> Any:
     return jax.jit(update, donate_argnums=0)
 
 
-@functools.lru_cache(maxsize=32)
+@kept
 def _compiled_report(cfg: Config) -> Any:
     def report(paused: Paused) -> tuple[Paused, Metrics]:
         episodes, metrics = summarize(cfg, *paused)

@@ -1,6 +1,5 @@
 """Acting in a simulator outside JAX, with one compiled call a step."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +14,7 @@ from purerl.envs.checked_host import CheckedHost, Sight
 from purerl.ops.finite import zero_nonfinite
 from purerl.ops.keys import iteration_keys
 from purerl.training.agents import scheduled_agent
+from purerl.training.programs import kept
 
 Act = Callable[[Any, Sight, np.int32], tuple[Any, Row]]
 """`(memory, sight, time) -> (memory, fields)`."""
@@ -61,7 +61,7 @@ def as_row(sight: Sight) -> Row:
     return {"obs": zero_nonfinite(sight.obs), "first": jnp.stack(sight.starts).any(0)}
 
 
-@functools.lru_cache(maxsize=32)
+@kept
 def compiled_act(cfg: Config, greedy: bool) -> Any:
     """`(state, key, memory, sight, time)`. As an argument, the config would slow each call."""
 

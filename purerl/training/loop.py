@@ -25,6 +25,7 @@ from purerl.ops.tally import Tally
 from purerl.training.agents import scheduled_agent
 from purerl.training.collection import collect
 from purerl.training.evaluation import play_episodes
+from purerl.training.programs import program
 from purerl.training.shares import share_of
 
 
@@ -60,7 +61,7 @@ class Paused(NamedTuple):
     tally: Tally
 
 
-@partial(jax.jit, static_argnums=0)
+@program(static_argnums=0)
 def whole_run(
     env: CheckedEnv, cfg: Config, key: jax.Array, state: TrainState | None
 ) -> TrainResult:
@@ -71,7 +72,7 @@ def whole_run(
     return TrainResult(run.state, metrics)
 
 
-@partial(jax.jit, static_argnums=0)
+@program(static_argnums=0)
 def init_run(env: CheckedEnv, cfg: Config, key: jax.Array, warm: TrainState | None) -> RunState:
     cfg = share_of(cfg)
     run, env_key = fresh_run(env.spec, cfg, key, warm)
@@ -91,7 +92,7 @@ def fresh_run(
     return RunState(state, memory, None, standard_key(run_key), episodes), env_key
 
 
-@partial(jax.jit, static_argnums=0)
+@program(static_argnums=0)
 def advance_run(env: CheckedEnv, cfg: Config, run: RunState) -> tuple[RunState, Metrics]:
     clock = same_in_every_lane(run.state.iteration)
     run = run.replace(state=run.state.replace(iteration=clock))
@@ -115,7 +116,7 @@ def iterate_until(
     return jax.lax.while_loop(lambda loop: loop[0].state.iteration < stop, iterate, (run, tally))
 
 
-@partial(jax.jit, static_argnums=0)
+@program(static_argnums=0)
 def report(env: CheckedEnv, cfg: Config, run: RunState, tally: Tally) -> tuple[Episodes, Metrics]:
     """A log point's metrics, and the episode tally to go on with."""
     episodes, metrics = summarize(cfg, run, tally)
@@ -132,7 +133,7 @@ def summarize(cfg: Config, run: RunState, tally: Tally) -> tuple[Episodes, Metri
     return episodes, metrics | {"timesteps": timesteps, **tally.report()}
 
 
-@partial(jax.jit, static_argnums=0)
+@program(static_argnums=0)
 def _iterate(env: CheckedEnv, cfg: Config, run: RunState) -> tuple[RunState, Tally]:
     cfg = share_of(cfg)
     agent, envs = scheduled_agent(cfg, env.spec), EnvBatch(env, cfg.num_envs)

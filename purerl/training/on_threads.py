@@ -15,6 +15,7 @@ from purerl.ops.packing import size_in_bytes
 from purerl.training import memory
 from purerl.training.loop import Paused
 from purerl.training.pausing import advance_until, start_run
+from purerl.training.programs import program
 from purerl.training.stacking import join_logs, stack, unstack
 
 # Seeds that share a core take this many turns, so that no core waits long for the last of them.
@@ -84,15 +85,15 @@ class OnThreads:
         self._pool.shutdown(cancel_futures=True)
 
     def _lower(self, paused: Paused) -> jax.stages.Lowered:
-        program = _advance_on_one_core if len(self._cfgs) >= usable_cores() else _advance_one
-        return program.lower(self._env, self._cfgs[0], paused, np.int32(0))
+        advance = _advance_on_one_core if len(self._cfgs) >= usable_cores() else _advance_one
+        return advance.lower(self._env, self._cfgs[0], paused, np.int32(0))
 
     def _fitting_at_once(self) -> int:
         free = memory.usable_device_memory() - size_in_bytes(self._runs)
         return max(free // max(memory.working_bytes(self._advance), 1), 1)
 
 
-_advance_one = jax.jit(advance_until, static_argnums=0, donate_argnums=2)
-_advance_on_one_core = jax.jit(
-    advance_until, static_argnums=0, donate_argnums=2, compiler_options=ONE_CORE
+_advance_one = program(static_argnums=0, donate_argnums=2)(advance_until)
+_advance_on_one_core = program(static_argnums=0, donate_argnums=2, compiler_options=ONE_CORE)(
+    advance_until
 )

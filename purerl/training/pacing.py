@@ -66,6 +66,7 @@ class PacedSeeds:
     ) -> None:
         if callback is not None and not callable(callback):
             raise TypeError(f"callback is {callback!r}; pass a function of (run_state, metrics).")
+        cfgs = [cfg._pinned() for cfg in cfgs]
         self._cfg = cfg = cfgs[0]
         self._cfgs, self._seeds = [cfg for cfg in cfgs for _ in seeds], seeds * len(cfgs)
         self.team = Team.of(cfg)

@@ -3,8 +3,6 @@
 `env` is None where the runs' `env_options` differ, and is then built inside the program.
 """
 
-from functools import partial
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -25,6 +23,7 @@ from purerl.training.loop import (
     next_log_point,
     report,
 )
+from purerl.training.programs import program
 
 # A call costs about a millisecond, so it may pass several log points: at most this many.
 MAX_LOGS_A_CALL = 128
@@ -51,7 +50,7 @@ class Logs(struct.PyTreeNode):
         return {name: reached[..., index] for index, name in enumerate(self.names)}
 
 
-@partial(jax.jit, static_argnums=0)
+@program(static_argnums=0)
 def start_run(
     env: CheckedEnv | None, cfg: Config, key: jax.Array, warm: TrainState | None
 ) -> Paused:

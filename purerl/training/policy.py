@@ -1,7 +1,6 @@
 """A trained state as a function from observations to actions."""
 
 import math
-from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -13,9 +12,14 @@ from purerl.core import checks
 from purerl.core.agent import TrainState, check_single
 from purerl.core.config import Config
 from purerl.core.rollout import Row
+from purerl.core.space_values import as_arrays, as_numpy, check_within
+from purerl.core.spaces import Box, Space, array_dtype
+from purerl.core.standard_spaces import standard_spec
+from purerl.envs.hosts import is_host
 from purerl.networks.inputs import batch_shape
-from purerl.networks.views import View
+from purerl.networks.views import MASK, View
 from purerl.training.agents import check_config, fresh_state, scheduled_agent
+from purerl.training.programs import program
 from purerl.training.states import check_fit, check_shapes
 
 
@@ -24,10 +28,12 @@ class Policy:
 
     def __init__(self, cfg: Config, state: TrainState) -> None:
         self._cfg, self._state = cfg, state
+        self._act, self._step = (x.for_arguments(cfg) for x in (_act, _step))
+        self._view, self._is_for_host = View(cfg, standard_spec(state.spec)), is_host(cfg.env)
 
-    def __call__(self, obs: Any, key: jax.Array | None = None) -> jax.Array:
+    def __call__(self, obs: Any, key: jax.Array | None = None) -> Any:
         key = checks.optional(checks.random_key)("key", key)
-        return _act(self._cfg, self._state, _as_arrays(obs), key)
+        return self._given_back(obs, self._act(self._cfg, self._state, self._taken(obs), key))
 
     def init_memory(self, num_envs: int | None = None) -> Any:
         """For the start of an episode: of one observation, or of a batch of that size."""
@@ -37,21 +43,44 @@ class Policy:
 
     def step(
         self, memory: Any, obs: Any, key: jax.Array | None = None, *, first: Any = False
-    ) -> tuple[Any, jax.Array]:
+    ) -> tuple[Any, Any]:
         """The next memory, and the action. Where `first` is True, an episode begins."""
         key = checks.optional(checks.random_key)("key", key)
-        return _step(self._cfg, self._state, memory, _as_arrays(obs), key, _as_arrays(first))
+        first = jnp.asarray(first) if checks.is_traced(first) else np.asarray(first)
+        memory, action = self._step(self._cfg, self._state, memory, self._taken(obs), key, first)
+        return memory, self._given_back(obs, action)
+
+    def _taken(self, obs: Any) -> Any:
+        """As arrays, with a stand-in for any missing entry that acting does not read."""
+        space: Any = self._state.spec.observation_space
+        obs, acting = as_arrays("obs", space, obs), self._view.entries("actor")
+        if acting and acting[0] in obs:
+            part, given = (jax.tree.leaves(tree[acting[0]])[0] for tree in (space, obs))
+            batch = given.shape[: given.ndim - len(part.shape)]
+            unread = {name: space[name] for name in space.keys() - {*acting, MASK, *obs}}
+            obs = jax.tree.map(lambda part: _stand_in(part, batch), unread) | obs
+        batch_shape(space, obs)
+        check_within("obs", space, obs)
+        return obs
+
+    def _given_back(self, obs: Any, action: Any) -> Any:
+        """Gymnasium's spaces do not hold JAX's arrays, or its 32-bit types."""
+        is_in_jax = any(isinstance(x, jax.Array) for x in jax.tree.leaves(obs))
+        if not self._is_for_host or is_in_jax or checks.is_traced(action):
+            return action
+        return as_numpy(self._state.spec.action_space, action)
 
 
 def make_policy(cfg: Config, state: TrainState) -> Policy:
     """The policy of a trained state. No environment is built.
 
-    `policy(obs, key=None)` takes raw observations, one or a batch, and returns actions in the
-    environment's units. Without a key it is greedy; with one it explores as in training. A
+    `policy(obs, key=None)` takes observations as the environment gives them, one or a batch, and
+    returns actions as it takes them. For a simulator outside JAX those are NumPy values, unless
+    `obs` holds JAX arrays. Without a key it is greedy; with one it explores as in training. A
     recurrent policy is called as `policy.step(memory, obs, key=None)`, from `policy.init_memory()`.
     """
     check_config(cfg)
-    check_state(cfg, state)
+    check_state(cfg := cfg._pinned(), state)
     return Policy(cfg, state)
 
 
@@ -59,9 +88,9 @@ def check_state(cfg: Config, state: TrainState) -> None:
     check_fit(state, fresh_state.eval_shape(check_single(state).spec, cfg))
 
 
-@jax.jit
+@program()
 def _act(cfg: Config, state: TrainState, obs: Any, key: jax.Array | None) -> jax.Array:
-    obs, batch = _completed(cfg, state, obs)
+    batch = batch_shape(state.spec.observation_space, obs)
     memory = scheduled_agent(cfg, state.spec).init_memory(math.prod(batch))
     _, fields = _act_in_rows(cfg, state, memory, _in_rows(obs, batch), key, first=True)
     if MEMORY in fields:
@@ -72,11 +101,11 @@ def _act(cfg: Config, state: TrainState, obs: Any, key: jax.Array | None) -> jax
     return _from_rows(fields["action"], batch)
 
 
-@jax.jit
+@program()
 def _step(
     cfg: Config, state: TrainState, memory: Any, obs: Any, key: jax.Array | None, first: Any
 ) -> tuple[Any, jax.Array]:
-    obs, batch = _completed(cfg, state, obs)
+    batch = batch_shape(state.spec.observation_space, obs)
     fresh = _from_rows(scheduled_agent(cfg, state.spec).init_memory(math.prod(batch)), batch)
     check_shapes("memory", memory, fresh, "make it with policy.init_memory, for this batch of obs")
     memory, obs, first = _in_rows((memory, obs, jnp.broadcast_to(first, batch)), batch)
@@ -92,11 +121,9 @@ def _act_in_rows(
     return scheduled_agent(cfg, state.spec).act(state, memory, row, key, greedy=greedy)
 
 
-def _completed(cfg: Config, state: TrainState, obs: Any) -> tuple[Any, tuple[int, ...]]:
-    """The observation with any entries that only the critic sees, and its leading axes."""
-    if cfg.obs_groups or state.spec.obs_groups:
-        obs = View(cfg, state.spec).completed(obs)
-    return obs, batch_shape(state.spec.observation_space, obs)
+def _stand_in(part: Space, batch: tuple[int, ...]) -> np.ndarray:
+    value = 0 if isinstance(part, Box) else part.start
+    return np.broadcast_to(np.asarray(value, array_dtype(part)), (*batch, *part.shape))
 
 
 def _in_rows(tree: Any, batch: tuple[int, ...]) -> Any:
@@ -105,12 +132,3 @@ def _in_rows(tree: Any, batch: tuple[int, ...]) -> Any:
 
 def _from_rows(tree: Any, batch: tuple[int, ...]) -> Any:
     return jax.tree.map(lambda x: x.reshape((*batch, *x.shape[1:])), tree)
-
-
-def _as_arrays(obs: Any) -> Any:
-    """A list of numbers is one array, and not a pytree of scalars."""
-    if isinstance(obs, Mapping):
-        return {name: _as_arrays(part) for name, part in obs.items()}
-    if checks.is_array(obs):
-        return obs
-    return jnp.asarray(obs) if checks.is_traced(obs) else np.asarray(obs)

@@ -22,6 +22,7 @@ from purerl.ops.shards import SHARDS
 from purerl.ops.tally import Tally
 from purerl.training.devices import LANES, mesh_for_one_run
 from purerl.training.loop import RunState, empty_tally, init_run, iterate_until
+from purerl.training.programs import program
 
 T = TypeVar("T")
 
@@ -82,7 +83,7 @@ def check_shards_agree(env: CheckedEnv, cfg: Config) -> None:
     jax.eval_shape(jax.vmap(train, axis_name=SHARDS, axis_size=cfg.num_devices))
 
 
-@partial(jax.jit, static_argnums=(0, 1, 2))
+@program(static_argnums=(0, 1, 2))
 def _on_shards(
     function: Callable[..., T], mesh: Mesh, env: CheckedEnv, cfg: Config, *args: Any
 ) -> T:

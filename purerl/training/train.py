@@ -1,6 +1,5 @@
 """`make_train`: a config as a function from a key to a finished run."""
 
-import functools
 from typing import Any
 
 import jax
@@ -8,6 +7,7 @@ import jax
 from purerl.core import checks
 from purerl.core.agent import Metrics, TrainState, check_single
 from purerl.core.config import Config
+from purerl.core.standard_spaces import standard_spec
 from purerl.envs.checked import CheckedEnv
 from purerl.envs.checked_host import CheckedHost
 from purerl.envs.hosts import check_not_traced, is_host
@@ -24,6 +24,7 @@ from purerl.training.loop import (
     log_points,
     whole_run,
 )
+from purerl.training.programs import kept
 from purerl.training.replay_room import check_replay_fits, check_replay_fits_in_lanes
 from purerl.training.sharding import check_shards_agree, on_shards, with_shard_axis
 from purerl.training.shares import check_shares, share_of
@@ -41,7 +42,8 @@ class Train:
     def __init__(self, cfg: Config, env: Any) -> None:
         self._cfg, self._env = cfg, env
         self.num_logs = len(log_points(cfg))
-        cfg._check_env(env.spec)
+        self.is_outdated = False
+        cfg._check_env(standard_spec(env.spec))
         # Tracing is what checks that the agent fits the environment.
         self._fresh = self._shapes(jax.eval_shape(jax.random.key, 0))
         check_replay_fits(self._fresh.state, devices=cfg.num_devices)
@@ -50,11 +52,11 @@ class Train:
 
     def __call__(self, key: jax.Array, state: TrainState | None = None) -> TrainResult:
         """`init`, then `advance` once for each log point."""
-        return on_shards(whole_run, self._env, self._cfg, *self._checked(key, state))
+        return self._current()._train(key, state)
 
     def init(self, key: jax.Array, state: TrainState | None = None) -> RunState:
         """A run at its start. From a `state` it keeps the parameters and the normalisers."""
-        return on_shards(init_run, self._env, self._cfg, *self._checked(key, state))
+        return self._current()._init(key, state)
 
     def advance(self, run_state: RunState) -> tuple[RunState, Metrics]:
         """Train up to the next log point, with this config's hyper-parameters.
@@ -68,8 +70,21 @@ class Train:
             )
         check_single(run_state.state)
         remedy = "change only rates and coefficients, or start again from its state with train.init"
-        check_shapes("run_state", run_state, self._fresh, remedy)
-        return self._advance(run_state)
+        train = self._current()
+        check_shapes("run_state", run_state, train._fresh, remedy)
+        return train._advance(run_state)
+
+    def _current(self) -> "Train":
+        """Itself, unless an object or a file of its config has changed since it was made."""
+        train = self if checks.is_traced(self._cfg) else train_for_any_machine(self._cfg)
+        self.is_outdated |= train is not self
+        return train
+
+    def _train(self, key: Any, state: TrainState | None) -> TrainResult:
+        return on_shards(whole_run, self._env, self._cfg, *self._checked(key, state))
+
+    def _init(self, key: Any, state: TrainState | None) -> RunState:
+        return on_shards(init_run, self._env, self._cfg, *self._checked(key, state))
 
     def _shapes(self, key: Any) -> RunState:
         if self._cfg.num_devices > 1:
@@ -93,12 +108,12 @@ class Train:
 class HostTrain(Train):
     """The same around a simulator outside JAX, where it is neither pure nor traceable."""
 
-    def __call__(self, key: jax.Array, state: TrainState | None = None) -> TrainResult:
+    def _train(self, key: Any, state: TrainState | None) -> TrainResult:
         run = HostRun(self._cfg, self._start(key, state))
         run.advance(self._cfg.num_iterations)
         return TrainResult(run.paused.run.state, jax.device_put(stack_metrics(run.logs)))
 
-    def init(self, key: jax.Array, state: TrainState | None = None) -> RunState:
+    def _init(self, key: Any, state: TrainState | None) -> RunState:
         return self._start(key, state).run
 
     def _shapes(self, key: Any) -> RunState:
@@ -137,17 +152,23 @@ def train_for_any_machine(cfg: Config) -> Train:
             f"num_devices is {cfg.num_devices}, and env is {cfg.env!r}, a simulator outside JAX, "
             "which cannot be sharded; leave it out."
         )
+    cfg = cfg._pinned()
     env = env_of(cfg)
-    if not checks.is_traced(cfg):
-        return _remembered(cfg, env)
-    if isinstance(env, CheckedHost):
-        check_not_traced(cfg)
-    return Train(cfg, env)
+    kind = HostTrain if isinstance(env, CheckedHost) else Train
+    if checks.is_traced(cfg):
+        if kind is HostTrain:
+            check_not_traced(cfg)
+        return kind(cfg, env)
+    remembered = _remembered(cfg, env)
+    # A user's jit remembers what an outdated one did, also if the change is taken back.
+    if not remembered or remembered[0].is_outdated:
+        remembered[:] = [kind(cfg, env)]
+    return remembered[0]
 
 
-@functools.lru_cache(maxsize=32)
-def _remembered(cfg: Config, env: CheckedEnv | CheckedHost) -> Train:
-    return (HostTrain if isinstance(env, CheckedHost) else Train)(cfg, env)
+@kept
+def _remembered(cfg: Config, env: CheckedEnv | CheckedHost) -> list[Train]:
+    return []
 
 
 def _check_sharded(env: CheckedEnv, cfg: Config) -> None:

@@ -23,6 +23,7 @@ from purerl.training.devices import LANES, mesh_for_lanes
 from purerl.training.loop import Paused
 from purerl.training.pausing import advance_until, start_run
 from purerl.training.processes import Team, whole_array
+from purerl.training.programs import program
 from purerl.training.sharding import lane_shardings, on_lanes_and_shards, with_shard_axis
 from purerl.training.stacking import map_arrays, stack, take_lanes, with_seed_axis
 
@@ -132,7 +133,7 @@ class Vmapped:
         return np.concatenate([whole_array(x) for x in groups])[: len(self._cfgs)]
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@program(static_argnums=(0, 1))
 def _start_all(env: Any, mesh: Mesh, common: Any, cfgs: Any, seeds: Any, warm: Any) -> Paused:
     def start(cfg: Config | None, seed: jax.Array, warm: TrainState | None) -> Paused:
         return start_run(env, cfg or common, jax.random.key(seed), warm)
@@ -140,7 +141,7 @@ def _start_all(env: Any, mesh: Mesh, common: Any, cfgs: Any, seeds: Any, warm: A
     return on_lanes_and_shards(start, mesh)(cfgs, seeds, warm)
 
 
-@partial(jax.jit, static_argnums=(0, 1), donate_argnums=4)
+@program(static_argnums=(0, 1), donate_argnums=4)
 def _advance_all(env: Any, mesh: Mesh, common: Any, cfgs: Any, runs: Paused, stop: Any) -> Any:
     def advance(cfg: Config | None, paused: Paused) -> Any:
         return advance_until(env, cfg or common, paused, stop)

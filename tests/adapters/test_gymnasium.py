@@ -35,7 +35,9 @@ def vector(mode, is_blind=False):
 
 
 def play(env, steps, num_envs=1):
-    return purerl.rollout(env, lambda obs, key: jnp.int32(1), jax.random.key(0), steps, num_envs)
+    is_counter = isinstance(env, Counter | SyncVectorEnv)
+    action = jnp.int32(6 if is_counter else 1)
+    return purerl.rollout(env, lambda obs, key: action, jax.random.key(0), steps, num_envs)
 
 
 @pytest.mark.parametrize("mode", AutoresetMode)

@@ -23,7 +23,8 @@ def stepping_to(*result):
     [
         (env_with(observation_space=None), "Mine.observation_space is missing; set it"),
         (env_with(action_space=2), "Mine.action_space is 2; set it to a purerl.Box"),
-        (env_with(action_space=purerl.Box(0, 3, (), int)), "use purerl.Discrete"),
+        (env_with(action_space=(purerl.Discrete(2), 3)), r"action_space\['1'\] is 3; set it"),
+        (stepping_to(0, TimeStep(OBS, 1.0, False, metrics={"x": "a"})), "a str; give a number"),
         (env_with(observation_space=purerl.Box(0, 1, (3,))), r"shape \(1,\), .* shape \(3,\)"),
         (env_with(observation_space=purerl.Box(0, 1, (1,), int)), "would round it"),
         (env_with(observation_space={"a": purerl.Discrete(2)}), r"give a dict of \['a'\]"),

@@ -1,4 +1,4 @@
-"""The folders that `purerl train` uses when it is given none: runs/NAME, runs/NAME-2 and so on."""
+"""Where commands write when they are not told: runs/NAME, runs/NAME-2 and so on."""
 
 import contextlib
 import itertools
@@ -6,9 +6,15 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from purerl.core.paths import as_path
 from purerl.experiment import disk
 
 RUNS = Path("runs")
+
+
+def output_file(out: str | None, default: str) -> Path:
+    """Only a file that --out names is replaced."""
+    return disk.unused(Path(default)) if out is None else as_path("--out", out)
 
 
 def last_folder(name: str) -> Path:

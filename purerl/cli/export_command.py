@@ -1,5 +1,6 @@
 """`purerl export`."""
 
+from purerl.cli.default_folders import output_file
 from purerl.cli.main import Parser
 from purerl.experiment.export import export_onnx
 from purerl.experiment.loading import load
@@ -8,8 +9,9 @@ from purerl.experiment.loading import load
 def main(parser: Parser, arguments: list[str]) -> None:
     add = parser.add_argument
     add("directory", metavar="DIR", help="a run folder, its best/, or a checkpoint")
-    add("--out", default="policy.onnx", metavar="FILE", help="an .onnx file [policy.onnx]")
+    add("--out", metavar="FILE", help="an .onnx file [policy.onnx, numbered if that is taken]")
     add("--seed", type=int, metavar="S", help="the policy of this seed [the first]")
     parsed = parser.parse(arguments)
 
-    print(f"Saved {export_onnx(*load(parsed.directory, parsed.seed), parsed.out)}")
+    path = output_file(parsed.out, "policy.onnx")
+    print(f"Saved {export_onnx(*load(parsed.directory, parsed.seed), path)}")

@@ -2,9 +2,9 @@
 
 from matplotlib import pyplot
 
+from purerl.cli.default_folders import output_file
 from purerl.cli.main import Parser
 from purerl.core import checks
-from purerl.core.paths import as_path
 from purerl.experiment import disk
 from purerl.experiment.plots import plot
 
@@ -13,10 +13,12 @@ def main(parser: Parser, arguments: list[str]) -> None:
     add = parser.add_argument
     add("directories", nargs="+", metavar="DIR", help="run folders, or folders of them")
     add("--metric", default="episode_return", help="a column of metrics.csv [episode_return]")
-    add("--out", default="curves.png", metavar="FILE", help="a .png, .pdf or .svg [curves.png]")
+    add(
+        "--out", metavar="FILE", help="a .png, .pdf or .svg [curves.png, numbered if that is taken]"
+    )
     parsed = parser.parse(arguments)
 
-    path = as_path("--out", parsed.out)
+    path = output_file(parsed.out, "curves.png")
     pyplot.switch_backend("agg")
     figure = plot(parsed.directories, metric=parsed.metric)
     kind, kinds = path.suffix[1:].lower(), figure.canvas.get_supported_filetypes()

@@ -1,5 +1,6 @@
 """`purerl render`."""
 
+from purerl.cli.default_folders import output_file
 from purerl.cli.main import Parser
 from purerl.envs.registry import checked_env
 from purerl.experiment.compilation_cache import compilation_cache
@@ -10,7 +11,7 @@ from purerl.experiment.rendering import file_kinds, render
 def main(parser: Parser, arguments: list[str]) -> None:
     add = parser.add_argument
     add("directory", metavar="DIR", help="a run folder, its best/, or a checkpoint")
-    add("--out", metavar="FILE", help="a .gif or .mp4, or for Brax .html [episode.gif or .html]")
+    add("--out", metavar="FILE", help="a .gif or .mp4, or for Brax .html [a new episode.gif]")
     add("--seed", type=int, metavar="S", help="the policy of this seed [the first]")
     add("--episode", type=int, default=0, metavar="N", help="the seed of the episode [0]")
     add("--sample", action="store_true", help="explore as in training, and do not act greedily")
@@ -25,7 +26,7 @@ def main(parser: Parser, arguments: list[str]) -> None:
         rendering = render(
             cfg,
             None if parsed.untrained else state,
-            parsed.out or f"episode{kinds[0]}",
+            output_file(parsed.out, f"episode{kinds[0]}"),
             seed=parsed.episode,
             greedy=not parsed.sample,
             max_steps=parsed.max_steps,

@@ -8,6 +8,7 @@ from purerl.cli.main import Parser
 from purerl.core.paths import as_path
 from purerl.experiment.config_files import config_from, naming, settings_in
 from purerl.experiment.ray_executor import RayExecutor
+from purerl.experiment.starts import Resume
 from purerl.experiment.sweeps import sweep
 from purerl.experiment.yaml_text import read_yaml
 
@@ -19,6 +20,7 @@ def main(parser: Parser, arguments: list[str]) -> None:
     add("file", metavar="FILE", help="a config with `grid`, and any of seeds, metric, direction")
     add("--seeds", type=int, metavar="N", help="how many seeds, in place of the file's")
     add("--out", metavar="DIR", help="its finished points are kept [runs/ and the file's name]")
+    add("--anyway", action="store_true", help="keep those points though code or files have changed")
     add("--ray", metavar="ADDRESS", help="train on the Ray cluster whose head is at HOST:PORT")
     parsed = parser.parse(arguments)
 
@@ -38,5 +40,6 @@ def main(parser: Parser, arguments: list[str]) -> None:
         options["seeds"] = parsed.seeds
     folder = Path("runs", path.stem) if parsed.out is None else as_path("--out", parsed.out)
     executor = None if parsed.ray is None else RayExecutor(parsed.ray)
-    sweep(cfg, directory=folder, executor=executor, **options)
+    resume: Resume = "anyway" if parsed.anyway else True
+    sweep(cfg, directory=folder, executor=executor, resume=resume, **options)
     print(f"\nSaved in {folder}")

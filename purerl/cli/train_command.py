@@ -22,10 +22,12 @@ from purerl.experiment import folders
 from purerl.experiment.algorithms import ALGORITHMS
 from purerl.experiment.config_files import config_from, naming, preset_names, settings_in
 from purerl.experiment.loading import SavedPolicies
+from purerl.experiment.plain_values import listed
+from purerl.experiment.points import steps_in
 from purerl.experiment.runs import run
 from purerl.experiment.yaml_text import read_yaml
 from purerl.training.processes import Team, are_several
-from purerl.training.seeds import seed_list
+from purerl.training.seeds import seed_list, takes_turns
 from purerl.training.stacking import stack
 
 
@@ -38,11 +40,15 @@ def main(parser: Parser, arguments: list[str]) -> None:
     add("--out", metavar="DIR", help="the run folder [a new one in runs/]")
     add("--checkpoint-every", type=float, metavar="STEPS", help="[a tenth of the run]")
     add("--resume", action="store_true", help="continue the run in the folder, if there is one")
+    add("--anyway", action="store_true", help="resume, though code or files have changed")
     add("--checkpoint", metavar="DIR", help="a run or a checkpoint to warm-start from")
     add_process_flags(parser)
     parsed = parser.parse(add_field_flags(parser, arguments))
 
     source = as_path("The config", parsed.source)
+    parsed.resume = "anyway" if parsed.anyway else parsed.resume
+    if parsed.resume and source.name == folders.CONFIG and source.with_name(folders.RUN).exists():
+        source = source.parent
     is_run = parsed.resume and (source / folders.RUN).exists()
     if parsed.coordinator is not None and parsed.out is None and not is_run:
         raise ValueError("--coordinator needs one folder for all processes; add --out DIR.")
@@ -69,6 +75,8 @@ def _train(cfg: Config, folder: Path, parsed: argparse.Namespace) -> None:
     if parsed.checkpoint is not None:
         state = team.from_leader(lambda: _warm_start(cfg, parsed.checkpoint, seeds))
     every = parsed.checkpoint_every
+    if parsed.resume:
+        team.on_leader(lambda: _say_if_nothing_resumes(cfg, folder, seeds))
     try:
         result = run(cfg, folder, seeds, state=state, checkpoint_every=every, resume=parsed.resume)
     except (KeyboardInterrupt, SystemExit):
@@ -76,6 +84,8 @@ def _train(cfg: Config, folder: Path, parsed: argparse.Namespace) -> None:
             print("Stopped. To go on, add --resume to the same commands.", file=sys.stderr)
         elif (folder / folders.RUN).exists():
             flags = "--resume" + (f" --checkpoint-every {every:.0f}" if every else "")
+            if parsed.checkpoint is not None:  # A seed with no checkpoint needs it again.
+                flags += f" --checkpoint {shlex.quote(parsed.checkpoint)}"
             command = f"purerl train {shlex.quote(str(folder))} {flags}"
             print(f"Stopped. To go on: {command}", file=sys.stderr)
         raise
@@ -84,8 +94,17 @@ def _train(cfg: Config, folder: Path, parsed: argparse.Namespace) -> None:
 
     metric = "eval_return" if cfg.eval_episodes else "episode_return"
     for seed, curve in zip(seeds, np.asarray(result.metrics[metric]), strict=True):
-        print(f"seed {seed}: {metric} {curve[-1]:.5g}")
+        print(f"seed {seed}: {metric} {curve[-1] if len(curve) else np.nan:.5g}")
     print(f"Saved in {folder}")
+
+
+def _say_if_nothing_resumes(cfg: Config, folder: Path, seeds: list[int]) -> None:
+    last = folders.of_seed(folder, seeds[-1]) if takes_turns(cfg, seeds) else folder
+    if folders.saved_steps(folder) is None:
+        print(f"{folder} has no checkpoint, so the run starts from step 0.", file=sys.stderr)
+    elif (steps := folders.saved_steps(last)) == steps_in(cfg):
+        advice = "to train on, raise --total-timesteps"
+        print(f"{folder} has already trained {steps:,} steps; {advice}.", file=sys.stderr)
 
 
 def _config(path: Path, fields: dict[str, Any]) -> tuple[Config, str]:
@@ -135,7 +154,9 @@ def _seeds(cfg: Config, parsed: argparse.Namespace, folder: Path) -> list[int]:
 def _warm_start(cfg: Config, directory: str, seeds: list[int]) -> TrainState:
     """Each seed starts from its namesake, or else from the checkpoint's first."""
     saved = SavedPolicies(as_path("--checkpoint", directory))
-    if saved.activation != cfg.activation:
-        message = f"{saved.path} was trained with the activation {saved.activation}"
-        warnings.warn(f"{message}, and this run has {cfg.activation}.", stacklevel=1)
-    return stack([saved.state(cfg, x if x in saved.seeds else saved.seeds[0]) for x in seeds])
+    known = set(saved.seeds)
+    states = [saved.state(cfg, seed if seed in known else saved.seeds[0]) for seed in seeds]
+    if found := saved.changes(cfg):
+        message = f"{saved.path} may act otherwise in this run: {listed(found)}."
+        warnings.warn(message, stacklevel=1)
+    return stack(states)

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -34,7 +35,11 @@ def compilation_cache() -> Iterator[None]:
     earlier = {name: current[name] for name in settings}
     _apply(settings)
     try:
-        yield
+        with warnings.catch_warnings():  # On a full disk. It costs a compilation, and no more.
+            warnings.filterwarnings(
+                "ignore", "Error (writing|reading) persistent compilation cache"
+            )
+            yield
     finally:
         _apply(earlier)
 

@@ -12,7 +12,13 @@ from purerl.core.paths import as_path, existing
 from purerl.experiment.config_files import naming
 from purerl.experiment.folders import RUN, SWEEP, read_manifest, seed_folders
 from purerl.experiment.metrics_csv import read_metrics, unknown_metric
-from purerl.experiment.plain_values import config_as_plain, describe
+from purerl.experiment.plain_values import (
+    config_as_plain,
+    describe,
+    fingerprint_in,
+    python_value,
+    told_apart,
+)
 from purerl.training.loop import TrainResult
 from purerl.training.stacking import stack_metrics
 
@@ -20,7 +26,10 @@ _RESAMPLES = 1_000
 
 
 class Curve(NamedTuple):
-    """`values` is `[seed, log point]`. `config` is plain, and empty where it is not known."""
+    """`values` is `[seed, log point]`. `config` is empty where it is not known.
+
+    It is plain as it is gathered, and text once it is pooled.
+    """
 
     steps: np.ndarray
     values: np.ndarray
@@ -55,41 +64,58 @@ def gather(runs: Any, metric: str) -> list[Curve]:
 
 def pooled(curves: list[Curve]) -> list[Curve]:
     """Seeds that were run apart become one curve: those of one label, or else of one config."""
-
-    def belong_together(a: Curve, b: Curve) -> bool:
-        if a.label or b.label:
-            is_same = (a.label, a.env) == (b.label, b.env)
-        else:
-            is_same = a.config == b.config and bool(a.seeds and b.seeds) and not a.seeds & b.seeds
-        return is_same and np.array_equal(a.steps, b.steps)
-
-    pools: list[Curve] = []
-    for curve in curves:
-        for index, pool in enumerate(pools):
-            if belong_together(pool, curve):
-                values = np.concatenate([pool.values, curve.values])
-                pools[index] = pool._replace(values=values, seeds=pool.seeds | curve.seeds)
-                break
-        else:
-            pools.append(curve)
-    return pools
+    pools: dict[Any, list[Curve]] = {}
+    next_pool: dict[Any, int] = {}  # By config and seed: a pool has each seed once.
+    for index, curve in enumerate(_with_configs_as_text(curves)):
+        steps = curve.steps.tobytes()
+        key: Any = index
+        if curve.label:
+            key = curve.label, curve.env, steps
+        elif curve.seeds:
+            kind = frozenset(curve.config.items()), steps
+            key = kind, max(next_pool.get((kind, seed), 0) for seed in curve.seeds)
+            next_pool |= {(kind, seed): key[1] + 1 for seed in curve.seeds}
+        pools.setdefault(key, []).append(curve)
+    return [
+        pool[0]._replace(
+            values=np.concatenate([curve.values for curve in pool]),
+            seeds=frozenset().union(*(curve.seeds for curve in pool)),
+        )
+        for pool in pools.values()
+    ]
 
 
 def labels(curves: list[Curve]) -> list[str]:
-    """Those not given are the algorithm and whatever tells its runs apart."""
+    """Of pooled curves. Those not given are the algorithm and whatever tells its runs apart."""
+    peers: dict[str, list[dict[str, str]]] = {}
+    for curve in curves:
+        if curve.config:
+            peers.setdefault(curve.config["algorithm"], []).append(curve.config)
+    varied = {
+        algorithm: {x for x in set().union(*configs) if len({c.get(x) for c in configs}) > 1}
+        for algorithm, configs in peers.items()
+    }
 
     def label(index: int, curve: Curve) -> str:
         if curve.label or not curve.config:
             return curve.label or f"run {index + 1}"
-        own = curve.config
-        peers = [x.config for x in curves if x.config.get("algorithm") == own["algorithm"]]
-        names = [name for name in own if any(own[name] != peer.get(name) for peer in peers)]
-        algorithm = describe(own["algorithm"])
-        if not (1 <= len(names) <= 3) and len(peers) > 1:
+        algorithm = curve.config["algorithm"]
+        names = [name for name in curve.config if name in varied[algorithm]]
+        if not (1 <= len(names) <= 3) and len(peers[algorithm]) > 1:
             return str(curve.folder or f"{algorithm}, run {index + 1}")
-        return ", ".join([algorithm, *(f"{name}={describe(own[name])}" for name in names)])
+        return ", ".join([algorithm, *(f"{name}={curve.config[name]}" for name in names)])
 
     return [label(index, curve) for index, curve in enumerate(curves)]
+
+
+def _with_configs_as_text(curves: list[Curve]) -> list[Curve]:
+    """Two objects get one text only if nothing shows that they differ."""
+    columns: dict[str, list[Any]] = {}
+    for curve in curves:
+        for name, value in curve.config.items():
+            columns.setdefault(name, []).append(value)
+    texts = {name: iter(told_apart(values)) for name, values in columns.items()}
+    return [x._replace(config={name: next(texts[name]) for name in x.config}) for x in curves]
 
 
 def interquartile_mean(values: np.ndarray) -> np.ndarray:
@@ -121,7 +147,7 @@ def _from_folder(folder: Path, metric: str) -> list[Curve]:
     if (folder / RUN).exists():
         manifest, metrics = read_manifest(folder), read_metrics(folder).metrics
         with naming(folder):
-            curve = _curve(metrics, metric, manifest["config"])
+            curve = _curve(metrics, metric, _config_with_data(manifest))
         # A warm start is not another seed of a cold one.
         seeds = frozenset(() if manifest["warm_start"] else manifest["seeds"])
         return [curve._replace(folder=folder, seeds=seeds)]
@@ -131,6 +157,16 @@ def _from_folder(folder: Path, metric: str) -> list[Curve]:
             f"{folder} holds no run; name a folder that a run or a sweep wrote."
         )
     return gather(within, metric)
+
+
+def _config_with_data(manifest: dict[str, Any]) -> dict[str, Any]:
+    """An id or a path counts together with what it stood for."""
+    config = dict(manifest["config"])
+    for name, digest in sorted(manifest.get("data", {}).items()):
+        value = config[field := name.partition(".")[0]]
+        both = fingerprint_in([value, python_value("", digest)])
+        config[field] = python_value(describe(value), both)
+    return config
 
 
 def _curve(metrics: Mapping[str, Any], metric: str, config: dict[str, Any]) -> Curve:

@@ -1,14 +1,17 @@
 """Writing so that a crash leaves either the old thing or the new one."""
 
 import contextlib
+import itertools
 import json
 import os
 import shutil
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-PARTIAL = ".partial"
+PARTIAL = ".purerl.partial"
+"""Ends the name of an unfinished write, and of no file that a user would make."""
 
 
 @contextlib.contextmanager
@@ -42,7 +45,7 @@ def atomically(path: Path) -> Iterator[Path]:
             for written in [*partial.rglob("*"), partial]:
                 _flush(written)
             if path.is_dir():
-                remove(path)
+                set_aside(path, "is in the way")
             partial.replace(path)
             _flush(path.parent)
     finally:
@@ -64,6 +67,25 @@ def as_json(data: Any) -> str:
     return json.dumps(data, indent=2) + "\n"
 
 
+def unused(path: Path) -> Path:
+    """The first of name.png, name-2.png and so on that is free."""
+    numbered = (path.with_stem(f"{path.stem}-{number}") for number in itertools.count(2))
+    return next(x for x in itertools.chain([path], numbered) if not os.path.lexists(x))
+
+
+def set_aside(path: Path, reason: str) -> None:
+    """Makes room, for what may be the user's or their only copy."""
+    aside = unused(path.with_name(f"{path.stem}-old{path.suffix}"))
+    with writing(aside):
+        path.rename(aside)
+    warnings.warn(f"{path} {reason}, and is kept as {aside.name}.", stacklevel=2)
+
+
+def read_text(path: Path) -> str | None:
+    """As it was written, whatever git or an editor has since done to its line ends."""
+    return path.read_text("utf-8-sig", errors="replace") if path.is_file() else None
+
+
 def remove(folder: Path) -> None:
     """Renamed first, so that half a folder is never taken for a whole one."""
     doomed = folder.with_name(f"{folder.name}.old{PARTIAL}")
@@ -78,7 +100,8 @@ def remove_partials(folder: Path) -> None:
 
 
 def _delete(path: Path) -> None:
-    shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+    is_folder = path.is_dir() and not path.is_symlink()
+    shutil.rmtree(path) if is_folder else path.unlink(missing_ok=True)
 
 
 def _flush(path: Path) -> None:

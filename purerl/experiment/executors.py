@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
@@ -37,7 +38,7 @@ def train_elsewhere(
 ) -> Iterator[tuple[Point, list[Snapshot]]]:
     """The points as they finish. Those that fail are reported last, so that they cost no other."""
     total, done = sum(steps_in(point.cfg) for group in groups for point in group), 0
-    waiting: list[tuple[Point, Any]] = []
+    waiting: deque[tuple[Point, Any]] = deque()
     failures: dict[str, Exception] = {}
     with contextlib.closing(Progress(total, shown)) as progress, _cancelled_at_exit(waiting):
         for group in groups:
@@ -74,18 +75,21 @@ def _train_point(cfg: Config, seeds: list[int], trace_options: bool, x64: bool) 
     return snapshots
 
 
-def _as_finished(waiting: list[tuple[Point, Any]]) -> Iterator[tuple[Point, Any]]:
-    """Takes each out of the list. Executors have no common way to wait for the first of many."""
+def _as_finished(waiting: deque[tuple[Point, Any]]) -> Iterator[tuple[Point, Any]]:
+    """Takes each out of the queue. Executors have no common way to wait for the first of many."""
     while waiting:
-        ready = (i for i, (_, x) in enumerate(waiting) if not hasattr(x, "done") or x.done())
-        if (index := next(ready, None)) is None:
+        before = len(waiting)
+        for _ in range(before):
+            if not hasattr(future := waiting[0][1], "done") or future.done():
+                yield waiting.popleft()
+            else:
+                waiting.rotate(-1)
+        if len(waiting) == before:
             time.sleep(_SECONDS_A_LOOK)
-        else:
-            yield waiting.pop(index)
 
 
 @contextlib.contextmanager
-def _cancelled_at_exit(waiting: list[tuple[Point, Any]]) -> Iterator[None]:
+def _cancelled_at_exit(waiting: deque[tuple[Point, Any]]) -> Iterator[None]:
     try:
         yield
     finally:

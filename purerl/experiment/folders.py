@@ -1,25 +1,39 @@
 """A run's folder, and the manifest that says what it holds."""
 
 import contextlib
-import dataclasses
+import functools
 import json
 import platform
+import uuid
+import warnings
+from collections.abc import Collection
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import jax
 
-from purerl.agents.demonstrations import RecordedFile
 from purerl.core.config import Config
-from purerl.envs.registry import env_of
 from purerl.experiment import disk
-from purerl.experiment.config_files import config_as_yaml
+from purerl.experiment.checkpoints import BEST, LATEST, newest_first
 from purerl.experiment.formats import FORMAT, check_format
-from purerl.experiment.plain_values import as_plain, config_as_plain, describe
+from purerl.experiment.identities import Identity, data_changes, identify
+from purerl.experiment.plain_values import (
+    Change,
+    Likeness,
+    changes,
+    defaults_as_plain,
+    likeness,
+    listed,
+)
+from purerl.experiment.yaml_text import format_yaml, parse_yaml
 
 RUN, SWEEP, CONFIG = "run.json", "sweep.json", "config.yaml"
-_PACKAGES = "purerl brax flax gymnax jax jaxlib mujoco numpy optax orbax-checkpoint"
+IF_HARMLESS = (
+    "Undo that, or use a new folder. If the change is harmless, go on with resume='anyway' or "
+    "--anyway."
+)
+_PACKAGES = "purerl brax flax gymnasium gymnax jax jaxlib mujoco numpy optax orbax-checkpoint"
 
 
 def of_seed(folder: Path, seed: int) -> Path:
@@ -31,22 +45,37 @@ def seed_folders(folder: Path) -> list[Path]:
     """Those that have begun, in the run's order."""
     if not ((folder / RUN).exists() and any(folder.glob(f"seed_*/{RUN}"))):
         return []
+    if newest_first(folder / LATEST):  # They are left from a start that failed.
+        return []
     own = (of_seed(folder, seed) for seed in read_manifest(folder)["seeds"])
     return [path for path in own if (path / RUN).exists()]
 
 
-def write_manifest(folder: Path, cfg: Config, seeds: list[int], warm_start: bool) -> None:
+def saved_steps(folder: Path) -> int | None:
+    """How far the furthest seed has come, or None if there is no checkpoint."""
+    places = [run / kind for run in (folder, *seed_folders(folder)) for kind in (LATEST, BEST)]
+    return max((int(path.name) for x in places for path in newest_first(x)), default=None)
+
+
+def write_manifest(
+    folder: Path, cfg: Config, seeds: list[int], warm_start: bool, identity: Identity | None = None
+) -> dict[str, Any]:
+    config, data = identity or identify(cfg)
+    earlier = read_manifest(folder) if (folder / RUN).exists() else None
+    goes_on = earlier is not None and saved_steps(folder) is not None
     manifest = {
         "format": FORMAT,
+        "run": earlier.get("run") if earlier and goes_on else uuid.uuid4().hex,
         "seeds": seeds,
         "warm_start": warm_start,
         "device": jax.devices()[0].device_kind,
-        "versions": {"python": platform.python_version()} | _versions(),
-        "config": config_as_plain(cfg),
-        "data": _data_digests(cfg),
+        "versions": _versions(),
+        "config": config,
+        "data": data,
     }
     disk.write_text(folder / RUN, disk.as_json(manifest))
-    disk.write_text(folder / CONFIG, config_as_yaml(cfg))
+    _write_config(folder / CONFIG, manifest, earlier)
+    return manifest
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
@@ -62,54 +91,83 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     return manifest
 
 
-def check_same_run(folder: Path, cfg: Config, seeds: list[int]) -> dict[str, Any]:
-    """Returns the manifest, if the run in the folder can go on with this config."""
-    manifest = read_manifest(folder)
-    # A field that is newer than the folder had its default.
-    before = _defaults(cfg) | manifest["config"] | {"seeds": manifest["seeds"]}
-    now = config_as_plain(cfg) | {"seeds": seeds}
-    before["total_timesteps"] = max(before["total_timesteps"], now["total_timesteps"])
-    names = ["algorithm"] if before["algorithm"] != now["algorithm"] else before
-    texts = {name: (describe(before[name]), describe(now.get(name))) for name in names}
-    # The texts as well, since NaN equals nothing.
-    if differences := [
-        f"{name} was {old} and is now {new}"
-        for name, (old, new) in texts.items()
-        if before[name] != now.get(name) and old != new
-    ]:
+def check_same_run(
+    folder: Path,
+    cfg: Config,
+    seeds: list[int],
+    identity: Identity | None = None,
+    *,
+    anyway: bool = False,
+) -> None:
+    """That the run in the folder can go on with this config."""
+    manifest, steps = read_manifest(folder), saved_steps(folder) or 0
+    earlier = manifest["config"]
+    # Any length will do that does not end before the checkpoint.
+    is_too_short = cfg.total_timesteps <= steps - earlier["num_envs"] * earlier["num_steps"]
+    free = () if is_too_short else ("total_timesteps",)
+    found = changes_since(manifest, cfg, seeds, identity or identify(cfg), apart_from=free)
+    if any(change.kind is Likeness.OTHER_VALUE for change in found):
         raise ValueError(
-            f"{folder} holds another run: {'; '.join(differences)}. A resumed run may only raise "
-            "total_timesteps; for other changes, use a new folder."
+            f"{folder} holds another run: {listed(found)}. A resumed run may only change "
+            f"total_timesteps, to no less than the {steps:,} that it has trained; for other "
+            "changes, use a new folder."
         )
-    for name, digest in _data_digests(cfg).items():
-        if manifest.get("data", {}).get(name, digest) != digest:
-            raise ValueError(
-                f"The files that {name} names have changed since {folder} was begun; "
-                "restore them, or use a new folder."
-            )
-    return manifest
+    if refused(found, manifest, anyway=anyway):
+        raise ValueError(f"{folder} holds another run: {listed(found)}. {IF_HARMLESS}")
+    if found and not anyway:
+        warnings.warn(
+            f"{folder} goes on, though {listed(found)}. That may be only because "
+            f"{upgrades(manifest)}; if you have changed it yourself, use a new folder.",
+            stacklevel=2,
+        )
 
 
-def _data_digests(cfg: Config) -> dict[str, str]:
-    """Of the files that the config gives only by their paths."""
-    digests = {}
-    if isinstance(shown := getattr(cfg, "demonstrations", None), RecordedFile):
-        digests["demonstrations"] = shown.digest
-    if str(cfg.env).startswith("purerl/"):
-        digests["env_options"] = getattr(env_of(cfg), "data_digest", "")
-    return {name: digest for name, digest in digests.items() if digest}
+def refused(found: list[Change], manifest: dict[str, Any], *, anyway: bool) -> list[Change]:
+    allowed = Likeness.OTHER_FINGERPRINT if upgrades(manifest) else Likeness.SAME
+    return [x for x in found if x.kind > (Likeness.OTHER_OBJECT if anyway else allowed)]
 
 
-def _defaults(cfg: Config) -> dict[str, Any]:
-    def default(field: dataclasses.Field[Any]) -> Any:
-        factory = field.default_factory
-        return field.default if factory is dataclasses.MISSING else factory()
+def changes_since(
+    manifest: dict[str, Any],
+    cfg: Config,
+    seeds: list[int],
+    identity: Identity,
+    apart_from: Collection[str] = (),
+) -> list[Change]:
+    before = defaults_as_plain(cfg) | manifest["config"] | {"seeds": manifest["seeds"]}
+    found = changes(before, identity.config | {"seeds": seeds})
+    changed = {change.name for change in found}
+    found += [
+        change
+        for change in data_changes(manifest.get("data", {}), identity.data)
+        if change.name.partition(".")[0] not in changed
+    ]
+    return [change for change in found if change.name.partition(".")[0] not in apart_from]
 
-    return {field.name: as_plain(default(field)) for field in dataclasses.fields(cfg)}
+
+def upgrades(manifest: dict[str, Any]) -> str:
+    """The versions that differ from today's. They change bytecode, and so fingerprints."""
+    return listed(changes(manifest.get("versions", {}), _versions()))
 
 
+def _write_config(path: Path, manifest: dict[str, Any], earlier: dict[str, Any] | None) -> None:
+    """The user's edits stay in place if they mean the same, and are otherwise set aside."""
+
+    def settings(manifest: dict[str, Any]) -> dict[str, Any]:
+        return {"format": manifest["format"]} | manifest["config"]
+
+    text = disk.read_text(path)
+    if text is not None and not (earlier and text == format_yaml(settings(earlier))):
+        with contextlib.suppress(ValueError):
+            if likeness(parse_yaml(text, str(path)), settings(manifest)) is Likeness.SAME:
+                return
+        disk.set_aside(path, "has been edited")
+    disk.write_text(path, format_yaml(settings(manifest)))
+
+
+@functools.cache
 def _versions() -> dict[str, str]:
-    versions = {}
+    versions = {"python": platform.python_version()}
     for name in _PACKAGES.split():
         with contextlib.suppress(metadata.PackageNotFoundError):
             versions[name] = metadata.version(name)

@@ -6,6 +6,7 @@ Orbax alone would load a flipped byte, cast a dtype and mix up "a.b" with a → 
 import contextlib
 import hashlib
 import json
+import logging
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,7 +19,7 @@ import orbax.checkpoint as ocp
 from flax import traverse_util
 
 from purerl.adapters.gpu_memory import prepare_for
-from purerl.experiment.disk import as_json
+from purerl.experiment.disk import PARTIAL, as_json
 from purerl.experiment.formats import FORMAT, check_format
 from purerl.ops.keys import is_key
 
@@ -66,13 +67,13 @@ def write_item(path: Path, header: dict[str, Any], tree: Any) -> None:
         if leaf.size
     }
     path.mkdir(parents=True)
-    with _for_orbax(path) as plain_path:
+    with _for_orbax(path) as plain_path, _without_tracebacks():
         _checkpointer().save(plain_path / _ARRAYS, traverse_util.unflatten_dict(arrays))
     for marker in path.rglob("commit_success.txt"):
         marker.write_text("")  # Orbax puts the absolute path there, and checkpoints get shared.
-    (path / HEADER).write_text(as_json({"format": FORMAT} | header))
+    (path / HEADER).write_bytes(as_json({"format": FORMAT} | header).encode())
     checksums = {name: _checksum(file) for name, file in _files(path).items()}
-    (path / _CHECKSUMS).write_text(as_json(checksums))
+    (path / _CHECKSUMS).write_bytes(as_json(checksums).encode())
 
 
 def read_item(path: Path) -> Item:
@@ -83,6 +84,48 @@ def read_item(path: Path) -> Item:
     with _for_orbax(path) as plain_path:
         tree = _checkpointer().restore(plain_path / _ARRAYS)
     return Item(path, header, traverse_util.flatten_dict(tree))
+
+
+def read_header(path: Path) -> dict[str, Any]:
+    """Without the arrays. It is empty if it is missing or damaged."""
+    with contextlib.suppress(OSError, DamagedError):
+        if _has_checksum(path / HEADER, _checksums(path)[HEADER]):
+            return json.loads((path / HEADER).read_bytes())
+    return {}
+
+
+def is_item(path: Path) -> bool:
+    """Sound or not."""
+    return any((path / name).exists() for name in (HEADER, _CHECKSUMS, f"{_ARRAYS}/_METADATA"))
+
+
+def written_files(path: Path) -> list[Path]:
+    """Those of `write_item` and none of the user's, with the list of them last."""
+    files = _files(path)
+    try:
+        return [files[name] for name in (*_checksums(path), _CHECKSUMS) if name in files]
+    except DamagedError:  # Nothing tells them apart.
+        return []
+
+
+@contextlib.contextmanager
+def _without_tracebacks() -> Iterator[None]:
+    """Each thread of orbax logs the error that the save raises, and some only after it has."""
+
+    def is_of_others(record: logging.LogRecord) -> bool:
+        return not (record.exc_info and "orbax" in record.pathname)
+
+    for name in ("absl", "asyncio"):
+        logging.getLogger(name).addFilter(_is_of_another_write)
+    logging.getLogger("absl").addFilter(is_of_others)
+    try:
+        yield
+    finally:
+        logging.getLogger("absl").removeFilter(is_of_others)
+
+
+def _is_of_another_write(record: logging.LogRecord) -> bool:
+    return not (record.exc_info and PARTIAL in f"{record.getMessage()} {record.exc_info[1]}")
 
 
 def _checkpointer() -> ocp.Checkpointer:
@@ -100,21 +143,35 @@ def _for_orbax(folder: Path) -> Iterator[Path]:
     if not set("[]*?\\") & set(folder.as_posix()):
         yield folder
         return
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory(PARTIAL) as scratch:
         (link := Path(scratch, "item")).symlink_to(folder, target_is_directory=True)
         yield link
 
 
-def _verify(path: Path) -> None:
+def _checksums(path: Path) -> dict[str, str | None]:
     try:
-        checksums = {HEADER: None, **json.loads((path / _CHECKSUMS).read_bytes())}
-    except (FileNotFoundError, ValueError, TypeError):
+        return {HEADER: None, **json.loads((path / _CHECKSUMS).read_bytes())}
+    except (FileNotFoundError, NotADirectoryError, ValueError, TypeError):
         raise DamagedError(f"{path / _CHECKSUMS} is missing or damaged") from None
+
+
+def _has_checksum(file: Path, checksum: str | None) -> bool:
+    """Git may have changed the line ends of a JSON file, in either direction."""
+    if _checksum(file) == checksum:
+        return True
+    if file.suffix != ".json" and not file.name.endswith("_METADATA"):
+        return False
+    lines = file.read_bytes().replace(b"\r\n", b"\n").split(b"\n")
+    return any(hashlib.sha256(end.join(lines)).hexdigest() == checksum for end in (b"\n", b"\r\n"))
+
+
+def _verify(path: Path) -> None:
+    checksums = _checksums(path)
     files = _files(path)
     for name, checksum in checksums.items():
         if name not in files:
             raise DamagedError(f"{path / name} is missing")
-        if _checksum(files[name]) != checksum:
+        if not _has_checksum(files[name], checksum):
             raise DamagedError(f"{path / name} is damaged")
 
 

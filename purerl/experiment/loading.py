@@ -1,21 +1,32 @@
 """Loading a trained policy, which needs neither its environment nor the rest of its run."""
 
+import os
+import warnings
 from pathlib import Path
 from typing import Any
 
 import jax
 
-from purerl.agents.demonstrations import Unsaved
 from purerl.core import checks
 from purerl.core.agent import TrainState
 from purerl.core.config import Config
 from purerl.core.paths import PathLike, as_path, existing
-from purerl.experiment.checkpoints import BEST, LATEST, first_sound, newest_first
-from purerl.experiment.config_files import config_from, naming
-from purerl.experiment.folders import RUN, SWEEP, seed_folders
+from purerl.experiment.checkpoints import (
+    BEST,
+    LATEST,
+    check_own,
+    first_sound,
+    newest_first,
+    settings_changed,
+    why_foreign,
+)
+from purerl.experiment.config_files import naming
+from purerl.experiment.folders import RUN, SWEEP, read_manifest, seed_folders
 from purerl.experiment.items import HEADER, Item, read_item
 from purerl.experiment.plain_specs import spec_from
-from purerl.experiment.plain_values import python_fields
+from purerl.experiment.plain_values import Change, listed
+from purerl.experiment.policy_fields import is_certain, policy_changes
+from purerl.experiment.unsaved import config_with_stand_ins, needed_to_act
 from purerl.training.agents import check_config, fresh_state
 from purerl.training.stacking import take_lanes, with_seed_axis
 
@@ -30,11 +41,20 @@ def load(
     `directory` is a run folder, for its newest checkpoint; its `best` folder; one checkpoint;
     or a shipped policy, such as "pretrained/amp-humanoid-walk-small".
     The state has the parameters and the normalisers, which is all that `make_policy`, `evaluate`
-    and a warm start need. Give `cfg` where the config held Python objects, such as your networks.
+    and a warm start need. Give `cfg` where the policy needs Python objects, such as your networks.
     """
     saved = SavedPolicies(as_path("directory", directory))
-    cfg = saved.config() if cfg is None else cfg
-    return cfg, saved.state(cfg, saved.seeds[0] if seed is None else seed)
+    seed = saved.seeds[0] if seed is None else seed
+    if cfg is None:
+        cfg = saved.config()
+        return cfg, saved.state(cfg, seed)
+    state = saved.state(cfg, seed)
+    if found := saved.changes(cfg):
+        message = f"{saved.path} was trained with another config than cfg: {listed(found)}"
+        if any(is_certain(change) for change in found):
+            raise ValueError(f"{message}. The policy would be another; give those as they were.")
+        warnings.warn(f"{message}. The policy may act otherwise than it did.", stacklevel=2)
+    return cfg, state
 
 
 class SavedPolicies:
@@ -47,33 +67,36 @@ class SavedPolicies:
                 f"Each seed has its own best; name one, as {in_turn[0] / BEST}."
             )
         saved = [own for own in seed_folders(existing(directory)) if newest_first(own / LATEST)]
+        _check_turns(directory, saved)
         found = [_read_newest(folder) for folder in saved or [directory]]
         self.path, self._item = found[0]
-        self._items = {seed: item for _, item in found for seed in item.header["seeds"]}
-        self.seeds: list[int] = list(self._items)
-
-    @property
-    def activation(self) -> Any:
-        return self._item.header["config"]["activation"]
+        self._lanes = {
+            seed: (item, lane)
+            for _, item in found
+            for lane, seed in enumerate(item.header["seeds"])
+        }
+        self.seeds: list[int] = list(self._lanes)
 
     def config(self) -> Config:
         plain = self._item.header["config"]
-        if is_unsaved := "demonstrations" in python_fields(plain):  # Only training reads them.
-            plain = plain | {"demonstrations": None}
-        if names := python_fields(plain):
+        if names := needed_to_act(plain):
             raise ValueError(
                 f"The config of {self.path} had Python objects in {', '.join(names)}, and files "
                 "hold no code; make it again, and call purerl.load(directory, cfg=cfg)."
             )
         with naming(self.path):
-            cfg = config_from(plain)
-        return cfg.replace(demonstrations=Unsaved()) if is_unsaved else cfg
+            return config_with_stand_ins(plain)
+
+    def changes(self, cfg: Config) -> list[Change]:
+        """What `cfg` makes of the same parameters that the saved config did not."""
+        header = self._item.header
+        return policy_changes(header["config"], cfg, spec_from(header["spec"]))
 
     def state(self, cfg: Config, seed: Any) -> TrainState:
         if seed not in self.seeds:
             raise ValueError(f"seed is {seed!r}, and {self.path} has {self.seeds}; choose one.")
         check_config(cfg)
-        item = self._items[seed]
+        item, lane = self._lanes[int(seed)]
         spec, seeds = spec_from(item.header["spec"]), item.header["seeds"]
         fresh = fresh_state.eval_shape(spec, cfg)
         shapes = {name: getattr(fresh, name) for name in ("params", "normalizers", "iteration")}
@@ -81,7 +104,7 @@ class SavedPolicies:
             with_seed_axis(shapes, len(seeds)),
             "use the algorithm, networks and normalize_ settings that it was trained with",
         )
-        return TrainState(spec, **jax.device_put(take_lanes(policies, seeds.index(seed))))
+        return TrainState(spec, **jax.device_put(take_lanes(policies, lane)))
 
 
 def _shipped(directory: Path) -> Path:
@@ -97,6 +120,7 @@ def _shipped(directory: Path) -> Path:
 def _read_newest(directory: Path) -> tuple[Path, Item]:
     while True:
         items = _policy_items(directory)
+        _check_origin(items[0].parent, is_named=items[0] in (directory, directory / "policy"))
         try:
             return first_sound(items, read_item)
         except (OSError, ValueError):
@@ -104,13 +128,45 @@ def _read_newest(directory: Path) -> tuple[Path, Item]:
                 raise
 
 
+def _check_origin(checkpoint: Path, *, is_named: bool) -> None:
+    """Another run's checkpoint loads only by its own path, and then with a warning."""
+    checkpoint = Path(os.path.abspath(checkpoint))
+    place = checkpoint.parent
+    is_in_a_run = place.name in (LATEST, BEST) and checkpoint.name.isdecimal()
+    if not (manifest := _manifest(place.parent) if is_in_a_run else None):
+        return
+    if not is_named:
+        check_own(place, manifest)
+    elif reason := why_foreign(checkpoint, manifest):
+        warnings.warn(f"{checkpoint} is not of the run around it: {reason}.", stacklevel=5)
+
+
+def _check_turns(directory: Path, turns: list[Path]) -> None:
+    whole = _manifest(directory) if turns else None
+    for turn in turns:
+        if whole and (own := _manifest(turn)):
+            expected = whole | {"seeds": [int(turn.name.removeprefix("seed_"))]}
+            if found := settings_changed(own, expected):
+                raise ValueError(
+                    f"{turn} is not of the run in {directory}: from that seed to this run, "
+                    f"{listed(found)}. Move it out of that folder."
+                )
+
+
+def _manifest(folder: Path) -> dict[str, Any] | None:
+    """Checkpoints load without one."""
+    try:
+        return read_manifest(folder)
+    except (OSError, ValueError):
+        return None
+
+
 def _policy_items(directory: Path) -> list[Path]:
     for item in (directory, directory / "policy"):
         if (item / HEADER).exists() and directory.name != "resume":
             return [item]
-    numbered = newest_first(directory / LATEST) or newest_first(directory)
-    if checkpoints := [path / "policy" for path in numbered if not (path / RUN).exists()]:
-        return checkpoints
+    if numbered := newest_first(directory / LATEST) or newest_first(directory):
+        return [path / "policy" for path in numbered]
     if newest_first(directory / BEST):
         raise FileNotFoundError(f"{directory / LATEST} has been emptied; name {directory / BEST}.")
     if (directory / RUN).exists():

@@ -20,8 +20,24 @@ _FIRST = ("episode_return", "episode_length", "episode_count")
 
 def write_metrics(folder: Path, seeds: list[int], history: History) -> None:
     """Anew, which drops any rows that were logged after the checkpoint."""
-    header = ["seed", "timesteps", *map(as_text, _columns(history))]
-    disk.write_text(folder / METRICS, format_rows([header, *_rows(seeds, history)]))
+    disk.write_text(folder / METRICS, _as_csv(seeds, history))
+
+
+def has_rows(folder: Path) -> bool:
+    return "\n" in (disk.read_text(folder / METRICS) or "").strip()
+
+
+def is_edited(folder: Path, seeds: list[int], history: History) -> bool:
+    """Whether it holds more than the checkpoint's history and what was logged after that."""
+    found, written = disk.read_text(folder / METRICS) or "", _as_csv(seeds, history)
+    if written.startswith(found):
+        return False
+    if found.startswith(written):  # The last row may have been cut short.
+        later = found.removeprefix(written).splitlines()
+        return not all(re.fullmatch(r"[\d,.e+\-nanif]*", row) for row in later)
+    before, now = (set(next(csv.reader([x.partition("\n")[0]]))) for x in (written, found))
+    has_grown = now > before and all(name.startswith("env/") for name in now - before)
+    return not has_grown  # A simulator may log something new at any time.
 
 
 def append_metrics(folder: Path, seeds: list[int], logs: History) -> None:
@@ -69,6 +85,11 @@ def as_text(cell: str) -> str:
     """So that a spreadsheet does not take it for a formula."""
     is_number = re.fullmatch(r"-[\d.]+(e[+-]?\d+)?", cell)
     return f"'{cell}" if cell.startswith(tuple("=+-@'\t\r")) and not is_number else cell
+
+
+def _as_csv(seeds: list[int], history: History) -> str:
+    header = ["seed", "timesteps", *map(as_text, _columns(history))]
+    return format_rows([header, *_rows(seeds, history)])
 
 
 def _columns(history: History) -> list[str]:

@@ -1,30 +1,47 @@
 """A config's values as plain data, which JSON and YAML can hold, and back.
 
-A value that only Python can give, such as a network, is stored as a description. That is enough to
-compare it, and is never evaluated.
+A value that only Python can give, such as a network, is stored as a description to read and a
+fingerprint to compare. Neither is ever evaluated.
 """
 
+import collections
 import dataclasses
+import enum
 import os
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 
 from purerl.core import checks
 from purerl.core.config import Config
+from purerl.core.fingerprint import fingerprint
 from purerl.core.schedules import CosineSchedule, LinearSchedule
 from purerl.experiment.algorithms import algorithm_name
 from purerl.ops.keys import is_key
 
 SCHEDULES = {"linear": LinearSchedule, "cosine": CosineSchedule}
-_ARRAY, _PYTHON = "$array", "$python"
+_ARRAY, _PYTHON, _FINGERPRINT = "$array", "$python", "fingerprint"
 
 
 def config_as_plain(cfg: Config) -> dict[str, Any]:
     fields = {field.name: getattr(cfg, field.name) for field in dataclasses.fields(cfg)}
-    return {"algorithm": algorithm_name(cfg) or {_PYTHON: type(cfg).__name__}} | as_plain(fields)
+    return {"algorithm": algorithm_as_plain(cfg)} | as_plain(fields)
+
+
+def algorithm_as_plain(cfg: Config) -> Any:
+    return algorithm_name(cfg) or python_value(type(cfg).__name__, fingerprint(type(cfg)))
+
+
+def defaults_as_plain(cfg: Config) -> dict[str, Any]:
+    """What a field was in a folder that is older than the field."""
+
+    def default(field: dataclasses.Field[Any]) -> Any:
+        factory = field.default_factory
+        return field.default if factory is dataclasses.MISSING else factory()
+
+    return {field.name: as_plain(default(field)) for field in dataclasses.fields(cfg)}
 
 
 def as_plain(value: Any) -> Any:
@@ -41,7 +58,11 @@ def as_plain(value: Any) -> Any:
     for kind, schedule in SCHEDULES.items():
         if type(value) is schedule:
             return {"kind": kind, **vars(value)}
-    return {_PYTHON: checks.without_addresses(" ".join(repr(value).split()))}
+    return python_value(checks.without_addresses(" ".join(repr(value).split())), fingerprint(value))
+
+
+def python_value(description: str, digest: str) -> dict[str, str]:
+    return {_PYTHON: description, _FINGERPRINT: digest}
 
 
 def with_arrays(value: Any) -> Any:
@@ -71,3 +92,75 @@ def describe(plain: Any) -> str:
     if _PYTHON in plain or _ARRAY in plain:
         return str(plain.get(_PYTHON, plain.get(_ARRAY)))
     return "{" + ", ".join(f"{key}: {describe(plain[key])}" for key in sorted(plain)) + "}"
+
+
+def fingerprint_in(plain: Any) -> str:
+    """One for all the Python objects in it. It is empty if there are none."""
+    if _is_python(plain):
+        return plain.get(_FINGERPRINT, "")
+    if isinstance(plain, dict) and _ARRAY not in plain:
+        plain = [plain[key] for key in sorted(plain)]
+    found = [x for x in map(fingerprint_in, plain) if x] if isinstance(plain, list) else []
+    return fingerprint(found) if len(found) > 1 else "".join(found)
+
+
+def told_apart(plains: Sequence[Any]) -> list[str]:
+    """Their descriptions, with the start of a fingerprint where different objects share one."""
+    described = [(describe(plain), fingerprint_in(plain)) for plain in plains]
+    objects = collections.Counter(text for text, digest in set(described) if digest)
+    return [f"{text} #{x[:8]}" if x and objects[text] > 1 else text for text, x in described]
+
+
+class Likeness(enum.IntEnum):
+    """How two plain values compare. Of several entries, the highest holds for the whole."""
+
+    SAME = enum.auto()
+    OTHER_FINGERPRINT = enum.auto()
+    OTHER_OBJECT = enum.auto()
+    OTHER_VALUE = enum.auto()
+
+
+def likeness(old: Any, new: Any) -> Likeness:
+    """An object that was stored with no fingerprint compares by its description."""
+    old, new = (x.get(_ARRAY, x) if isinstance(x, dict) else x for x in (old, new))
+    if _is_python(old) and _is_python(new):
+        if old[_PYTHON] != new[_PYTHON]:
+            return Likeness.OTHER_OBJECT
+        digests = {x[_FINGERPRINT] for x in (old, new) if _FINGERPRINT in x}
+        return Likeness.OTHER_FINGERPRINT if len(digests) > 1 else Likeness.SAME
+    if isinstance(old, dict) and isinstance(new, dict) and old.keys() == new.keys():
+        return max((likeness(old[key], new[key]) for key in old), default=Likeness.SAME)
+    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        return max(map(likeness, old, new), default=Likeness.SAME)
+    are_nan = old != old and new != new
+    return Likeness.SAME if old == new or are_nan else Likeness.OTHER_VALUE
+
+
+class Change(NamedTuple):
+    name: str
+    kind: Likeness
+    text: str
+
+
+def changes(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[Change]:
+    """In the fields that both have, or only in the algorithm if that is another."""
+    found = []
+    for name in (name for name in before if name in now):
+        if (kind := likeness(before[name], now[name])) is Likeness.SAME:
+            continue
+        old, new = describe(before[name]), describe(now[name])
+        if kind is Likeness.OTHER_FINGERPRINT:
+            text = f"{name} is still {new}, with other code or contents"
+        else:
+            old, new = (old, new) if old != new else (repr(before[name]), repr(now[name]))
+            text = f"{name} was {old} and is now {new}"
+        found.append(Change(name, kind, text))
+    return [x for x in found if x[:2] == ("algorithm", Likeness.OTHER_VALUE)] or found
+
+
+def listed(found: Sequence[Change]) -> str:
+    return "; ".join(change.text for change in found)
+
+
+def _is_python(plain: Any) -> bool:
+    return isinstance(plain, Mapping) and _PYTHON in plain

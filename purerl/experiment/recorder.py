@@ -3,15 +3,14 @@
 import contextlib
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from pathlib import Path
 from typing import Any, Self
 
-from purerl.core.config import Config
-from purerl.experiment import folders
-from purerl.experiment.checkpoints import Checkpoints
+from purerl.experiment import disk, folders
+from purerl.experiment.checkpoints import Checkpoints, restore
 from purerl.experiment.claims import claimed
-from purerl.experiment.metrics_csv import append_metrics, write_metrics
+from purerl.experiment.metrics_csv import METRICS, append_metrics, is_edited, write_metrics
 from purerl.experiment.snapshots import Snapshot
+from purerl.experiment.starts import Start, needs_warm_start
 from purerl.experiment.tensorboard_events import EventFiles
 from purerl.training.pacing import History
 from purerl.training.processes import Team
@@ -20,9 +19,9 @@ from purerl.training.processes import Team
 class Recorder:
     """Use it in a `with`, which holds the folder from `open` on."""
 
-    def __init__(self, folder: Path, cfg: Config, seeds: list[int]) -> None:
-        self._folder, self._cfg, self._seeds = folder, cfg, seeds
-        self._checkpoints, self._team = Checkpoints(folder, cfg, seeds), Team.of(cfg)
+    def __init__(self, start: Start) -> None:
+        self._start, self._folder, self._seeds = start, start.folder, start.seeds
+        self._team = Team.of(start.cfg)
         self._saving: Future[None] | None = None
 
     def __enter__(self) -> Self:
@@ -33,17 +32,24 @@ class Recorder:
         with self._held:
             self._background.shutdown()
 
-    def open(self, shapes: tuple[Any, Any], *, resume: bool, is_warm: bool) -> Snapshot | None:
+    def open(self, shapes: tuple[Any, Any], *, is_warm: bool) -> Snapshot | None:
         """Claims the folder, and returns its newest checkpoint."""
-        run = self._folder, self._cfg, self._seeds
+        start, folder = self._start, self._folder
 
         def claim() -> Snapshot | None:
-            self._held.enter_context(claimed(self._folder, folders.RUN))
-            was_warm = earlier_warm_start(*run, resume)
-            saved = self._checkpoints.restore(*shapes)
-            if saved is None and was_warm and not is_warm:
-                raise needs_warm_start(self._folder)
-            folders.write_manifest(*run, was_warm if saved else is_warm)
+            self._held.enter_context(claimed(folder, folders.RUN))
+            start.check()
+            was_warm = start.resumes_a_warm_start()
+            if (saved := restore(folder, len(self._seeds), *shapes)) is None:
+                if was_warm and not is_warm:
+                    raise needs_warm_start(folder)
+                start.keep_other_logs()
+            elif is_edited(folder, self._seeds, saved.history):
+                disk.set_aside(folder / METRICS, "has been edited")
+            manifest = start.write_manifest(is_warm=was_warm if saved else is_warm)
+            self._checkpoints = Checkpoints(folder, manifest)
+            if saved:
+                self._checkpoints.go_on_from(saved)
             return saved
 
         return self._team.from_leader(claim)
@@ -78,22 +84,3 @@ class Recorder:
                 self._saving.result()
 
         self._team.on_leader(check)
-
-
-def earlier_warm_start(folder: Path, cfg: Config, seeds: list[int], resume: bool) -> bool:
-    """Checks that any run in the folder may go on, and says whether it began from a state."""
-    if not (folder / folders.RUN).exists():
-        return False
-    if not resume:
-        raise FileExistsError(
-            f"{folder} already holds a run; continue it with resume=True or --resume, "
-            "or choose another folder."
-        )
-    return folders.check_same_run(folder, cfg, seeds)["warm_start"]
-
-
-def needs_warm_start(folder: Path) -> ValueError:
-    return ValueError(
-        f"{folder} began from a warm start and has no checkpoint yet; "
-        "give the same state, or --checkpoint, again."
-    )

@@ -4,7 +4,6 @@ import collections
 import itertools
 import math
 from fractions import Fraction
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -19,13 +18,17 @@ from purerl.experiment import folders
 from purerl.experiment.checkpoints import LATEST, newest_first
 from purerl.experiment.claims import claimed
 from purerl.experiment.compilation_cache import compilation_cache
-from purerl.experiment.recorder import Recorder, earlier_warm_start, needs_warm_start
+from purerl.experiment.identities import identify
+from purerl.experiment.recorder import Recorder
 from purerl.experiment.signals import DeferredSignals
 from purerl.experiment.snapshots import Best, Snapshot
+from purerl.experiment.starts import Resume, Start, checked_resume, needs_warm_start
+from purerl.experiment.unsaved import check_nothing_unsaved
 from purerl.training.agents import check_config
 from purerl.training.devices import check_devices
 from purerl.training.loop import TrainResult
 from purerl.training.pacing import Callback, PacedSeeds
+from purerl.training.processes import Team
 from purerl.training.seeds import seed_list, side_by_side, takes_turns
 from purerl.training.stacking import take_lanes
 from purerl.training.states import check_fit
@@ -41,7 +44,7 @@ def run(
     state: TrainState | None = None,
     callback: Callback | None = None,
     checkpoint_every: int | None = None,
-    resume: bool = False,
+    resume: Resume = False,
     progress: bool = True,
 ) -> TrainResult:
     """`train_seeds`, with logs and checkpoints in `directory`. The result has a seed axis.
@@ -51,7 +54,8 @@ def run(
         callback: `callback(run_state, metrics)` runs at each log point. True saves and stops.
         checkpoint_every: In steps. By default a tenth of the run. The end is always saved.
         resume: Continue the run in `directory` if there is one, which is otherwise an error.
-            Only `total_timesteps` may have changed, and only upwards.
+            Only `total_timesteps` may have changed, to no less than has been trained. "anyway"
+            also accepts changes in your own code and objects, and in files that the config names.
         progress: Show how far it has come.
 
     SIGINT and SIGTERM save the run, and then raise `KeyboardInterrupt` or `SystemExit`. So does
@@ -63,13 +67,26 @@ def run(
     """
     folder, seeds = as_path("directory", directory), distinct_seeds(cfg, seeds)
     every = checks.optional(checks.count)("checkpoint_every", checkpoint_every)
-    resume = checks.flag("resume", resume)
+    resume = checked_resume(resume)
     check_config(cfg)
-    if is_host(cfg.env) and (folder / folders.RUN).exists():
-        earlier_warm_start(folder, cfg, seeds, resume)  # A launch can take minutes.
+    check_nothing_unsaved(cfg)
+    start = Start(folder, cfg, seeds, Team.of(cfg).together(lambda: identify(cfg)), resume)
+    return run_from(start, state, callback, every, progress)
+
+
+def run_from(
+    start: Start,
+    state: TrainState | None = None,
+    callback: Callback | None = None,
+    every: int | None = None,
+    progress: bool = True,
+) -> TrainResult:
+    """`run`, with its arguments checked."""
+    folder, cfg, seeds = start.folder, start.cfg, start.seeds
+    if is_host(cfg.env):
+        start.check()  # A launch can take minutes.
     if takes_turns(cfg, seeds):
-        options = {"callback": callback, "checkpoint_every": every, "progress": progress}
-        return _run_in_turn(cfg, folder, seeds, state, resume, options)
+        return _run_in_turn(start, state, callback, every, progress)
 
     with compilation_cache(), PacedSeeds([cfg], seeds, callback, progress) as paced:
         paced.team.check_same({"checkpoint_every": every})
@@ -78,8 +95,8 @@ def run(
         shapes = paced.shapes()
         paced.check_memory(copied=True)
         warm = paced.team.from_leader(lambda: _warm_states(state, shapes[0].run.state, len(seeds)))
-        with Recorder(folder, cfg, seeds) as recorder:
-            if saved := recorder.open(shapes, resume=resume, is_warm=bool(warm)):
+        with Recorder(start) as recorder:
+            if saved := recorder.open(shapes, is_warm=bool(warm)):
                 if saved.paused.run.state.iteration[0] >= cfg.num_iterations:
                     recorder.rewrite_metrics(saved.history)
                     return saved.result()
@@ -114,21 +131,21 @@ def next_save(cfg: Config, every: int | None, iteration: int) -> int:
 
 
 def _run_in_turn(
-    cfg: Config, folder: Path, seeds: list[int], state: Any, resume: bool, options: dict[str, Any]
+    start: Start, state: Any, callback: Callback | None, every: int | None, progress: bool
 ) -> TrainResult:
-    paced = PacedSeeds([cfg], seeds, options["callback"], options["progress"])
+    paced = PacedSeeds([start.cfg], start.seeds, callback, progress)
     fresh = paced.shapes()[0].run.state
     paced.check_memory(copied=True)
-    warm = _warm_states(state, fresh, len(seeds))
-    with claimed(folder, folders.RUN):
-        was_warm = earlier_warm_start(folder, cfg, seeds, resume)
-        own_folders = [folders.of_seed(folder, seed) for seed in seeds]
-        if was_warm and not warm and not newest_first(own_folders[-1] / LATEST):
-            raise needs_warm_start(own_folders[-1])
-        folders.write_manifest(folder, cfg, seeds, was_warm or bool(warm))
+    warm = _warm_states(state, fresh, len(start.seeds))
+    with claimed(start.folder, folders.RUN):
+        start.check()
+        was_warm, turns = start.resumes_a_warm_start(), list(map(start.of_seed, start.seeds))
+        if was_warm and not warm and not newest_first(turns[-1].folder / LATEST):
+            raise needs_warm_start(turns[-1].folder)
+        start.write_manifest(is_warm=was_warm or bool(warm))
         results = [
-            run(cfg, own, [seed], state=start, resume=True, **options)
-            for own, seed, start in itertools.zip_longest(own_folders, seeds, warm)
+            run_from(turn, own, callback, every, progress)
+            for turn, own in itertools.zip_longest(turns, warm)
         ]
     return side_by_side(results)
 

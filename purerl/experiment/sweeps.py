@@ -2,8 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Generator, Iterator, Mapping
-from pathlib import Path
+from collections.abc import Generator, Mapping
 from typing import Any
 
 import jax
@@ -13,19 +12,22 @@ from purerl.core import checks
 from purerl.core.config import Config
 from purerl.core.paths import PathLike, as_path
 from purerl.envs.hosts import is_host
-from purerl.experiment import disk, folders
+from purerl.experiment import folders
 from purerl.experiment.checkpoints import Checkpoints
 from purerl.experiment.claims import claimed
 from purerl.experiment.compilation_cache import compilation_cache
+from purerl.experiment.config_files import config_as_yaml
 from purerl.experiment.executors import check_executor, train_elsewhere
-from purerl.experiment.formats import FORMAT
 from purerl.experiment.grids import Point, grid_points, sharing_a_program
 from purerl.experiment.metrics_csv import unknown_metric, write_metrics
 from purerl.experiment.points import train_here
-from purerl.experiment.ranking import print_ranking, rank, write_ranking
-from purerl.experiment.runs import distinct_seeds, run
+from purerl.experiment.ranking import print_ranking, rank
+from purerl.experiment.runs import distinct_seeds, run_from
 from purerl.experiment.snapshots import Snapshot
+from purerl.experiment.starts import Resume, Start, checked_resume
+from purerl.experiment.sweep_folders import SweepFolder
 from purerl.experiment.tensorboard_events import EventFiles
+from purerl.experiment.unsaved import check_nothing_unsaved
 from purerl.ops.packing import size_in_bytes
 from purerl.training.agents import check_config
 from purerl.training.devices import check_devices
@@ -46,6 +48,7 @@ def sweep(
     executor: Any = None,
     metric: str = "episode_return",
     direction: str = "max",
+    resume: Resume = True,
     progress: bool = True,
 ) -> list[tuple[Config, TrainResult]]:
     """Train each combination of `grid`, print the ranking, and return the points in grid order.
@@ -57,8 +60,9 @@ def sweep(
         directory: Gets a run folder for each point. Those that are there are not trained again.
         executor: Trains each point as a task. It is anything with `submit(function, *args)`,
             whose return value has `result()`, such as a `RayExecutor`.
-        metric: Points rank by its mean over seeds at the last log point.
+        metric: Points rank by its mean over seeds at the last log point, and each `env` apart.
         direction: "max" or "min", whichever is better.
+        resume: As in `run`, for the points that `directory` already holds.
         progress: Show how far it has come.
     """
     check_config(cfg)
@@ -66,8 +70,11 @@ def sweep(
     if direction not in ("max", "min"):
         raise ValueError(f"direction is {direction!r}. {checks.suggest(direction, ['max', 'min'])}")
     check_executor(executor)
+    resume = checked_resume(resume)
     folder = None if directory is None else as_path("directory", directory)
     points = grid_points(cfg, grid)
+    for point in points:
+        check_nothing_unsaved(point.cfg)
     groups = sharing_a_program(points)
     if any(Team.of(group[0].cfg).is_joint for group in groups):
         raise ValueError(
@@ -80,23 +87,33 @@ def sweep(
 
     lock = claimed(folder, folders.SWEEP) if folder else contextlib.nullcontext()
     with compilation_cache(), lock:
-        resumed = _resume_points(folder, points, seeds, progress) if folder else ()
-        found = {label: kept_where_it_fits(result, size) for label, result in resumed}
+        held = SweepFolder(folder, points, seeds, resume) if folder else None
+        starts = held.starts if held else {}
+        found = {
+            label: kept_where_it_fits(run_from(start, progress=progress), size)
+            for label, start in starts.items()
+            if (start.folder / folders.RUN).exists()
+        }
         for point in points if executor is None else ():
             if is_host(point.cfg.env) and point.label not in found:
-                found[point.label] = _train_alone(point, folder, seeds, progress)
+                found[point.label] = (
+                    run_from(starts[point.label], progress=progress)
+                    if held
+                    else train_seeds(point.cfg, seeds, progress=progress)
+                )
         groups = [[point for point in group if point.label not in found] for group in groups]
         with contextlib.closing(_trained(groups, seeds, executor, progress)) as trained:
             for point, snapshots in trained:
-                if folder:
-                    _save_point(folder / point.folder_name, point.cfg, seeds, snapshots)
+                if held:
+                    _save_point(starts[point.label], snapshots)
                 turns = [snapshot.result(size) for snapshot in snapshots]
                 found[point.label] = side_by_side(turns) if len(turns) > 1 else turns[0]
         results = [found[point.label] for point in points]
-        standings = rank(points, results, metric, direction)
-        print_ranking(standings, metric)
-        if folder:
-            write_ranking(folder, standings, metric)
+        ranking = rank(points, results, metric, direction)
+        best_yaml = config_as_yaml(best.cfg) if (best := ranking.best()[0]) else None
+        print_ranking(ranking, best_yaml)
+        if held:
+            held.write_ranking(ranking, best_yaml)
     return [(point.cfg, result) for point, result in zip(points, results, strict=True)]
 
 
@@ -117,24 +134,6 @@ def _check_groups(groups: list[list[Point]], seeds: list[int], metric: str) -> i
     return len(seeds) * sum(size_in_bytes(x) * len(y) for x, y in zip(states, groups, strict=True))
 
 
-def _resume_points(
-    folder: Path, points: list[Point], seeds: list[int], progress: bool
-) -> Iterator[tuple[str, TrainResult]]:
-    begun = [point for point in points if (folder / point.folder_name / folders.RUN).exists()]
-    for point in begun:
-        folders.check_same_run(folder / point.folder_name, point.cfg, seeds)
-    disk.write_text(folder / folders.SWEEP, disk.as_json({"format": FORMAT}))
-    for point in begun:
-        own = folder / point.folder_name
-        yield point.label, run(point.cfg, own, seeds, resume=True, progress=progress)
-
-
-def _train_alone(point: Point, folder: Path | None, seeds: list[int], shown: bool) -> TrainResult:
-    if folder is None:
-        return train_seeds(point.cfg, seeds, progress=shown)
-    return run(point.cfg, folder / point.folder_name, seeds, progress=shown)
-
-
 def _trained(
     groups: list[list[Point]], seeds: list[int], executor: Any, shown: bool
 ) -> Generator[tuple[Point, list[Snapshot]], None, None]:
@@ -145,14 +144,15 @@ def _trained(
         yield point, [snapshot]
 
 
-def _save_point(folder: Path, cfg: Config, seeds: list[int], snapshots: list[Snapshot]) -> None:
+def _save_point(start: Start, snapshots: list[Snapshot]) -> None:
+    folder, seeds = start.folder, start.seeds
     with claimed(folder, folders.RUN):
-        folders.write_manifest(folder, cfg, seeds, warm_start=False)
-        if takes_turns(cfg, seeds):
+        manifest = start.write_manifest(is_warm=False)
+        if takes_turns(start.cfg, seeds):
             for seed, snapshot in zip(seeds, snapshots, strict=True):
-                _save_point(folders.of_seed(folder, seed), cfg, [seed], [snapshot])
+                _save_point(start.of_seed(seed), [snapshot])
             return
         (snapshot,) = snapshots
         write_metrics(folder, seeds, snapshot.history)
         EventFiles(folder, seeds, 0).append(snapshot.history)
-        Checkpoints(folder, cfg, seeds).save(snapshot)
+        Checkpoints(folder, manifest).save(snapshot)

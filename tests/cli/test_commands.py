@@ -87,6 +87,10 @@ def test_train_resume_warm_start_eval_plot_and_sweep(command):
     assert re.match(r"seed 3 at 256 steps: return \d.*\nseed 4", command("eval runs/ppo-cartpole"))
     assert command("render runs/ppo-cartpole --max-steps 2") == "Saved episode.gif\n"
     assert Path("episode.gif").read_bytes().startswith(b"GIF")
+    assert command("render runs/ppo-cartpole --max-steps 2") == "Saved episode-2.gif\n"
+    Path("curves.png").write_text("mine")
+    assert command("plot runs") == "Saved curves-2.png\n"
+    assert Path("curves.png").read_text() == "mine"
     command("plot runs --out curves.svg")
     assert "learning_rate=0.0 (2 seeds)" in Path("curves.svg").read_text()
 
@@ -94,6 +98,22 @@ def test_train_resume_warm_start_eval_plot_and_sweep(command):
     Path("discounts.yaml").write_text(Path("runs/ppo-cartpole/config.yaml").read_text() + grid)
     assert "The best config" in command("sweep discounts.yaml")
     assert len(list(Path("runs/discounts").glob("gamma=*/metrics.csv"))) == 2
+
+
+def test_resume_says_when_it_has_nothing_to_go_on_with(command, capsys):
+    main(f"train ppo-cartpole {SMALL} --out first --resume".split())
+    assert "first has no checkpoint, so the run starts from step 0" in capsys.readouterr().err
+    main(["train", "first/config.yaml", "--anyway"])
+    assert "first has already trained 256 steps" in capsys.readouterr().err
+    assert not Path("runs").exists()
+
+
+def test_a_checkpoint_of_another_activation_is_named(command, capsys, monkeypatch):
+    command(f"train ppo-cartpole {SMALL} --out first")
+    monkeypatch.setattr(train_command, "run", lambda *_, **__: sys.exit(3))
+    with pytest.raises(SystemExit, match="3"):
+        command(f"train ppo-cartpole {SMALL} --checkpoint first --activation elu")
+    assert "activation was tanh and is now elu" in capsys.readouterr().err
 
 
 def test_default_folders_follow_the_highest_and_are_reserved_at_once(command):

@@ -72,7 +72,7 @@ def test_a_newer_format_is_not_taken_for_damage(tmp_path):
     assert raised.type is ValueError
 
 
-def test_a_write_that_the_system_refuses_names_the_path_and_leaves_nothing(tmp_path):
+def test_a_write_that_the_system_refuses_names_the_path_and_leaves_nothing(tmp_path, caplog):
     noise = {"x": np.random.default_rng(0).random(2_000_000)}
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     handler = signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
@@ -87,6 +87,7 @@ def test_a_write_that_the_system_refuses_names_the_path_and_leaves_nothing(tmp_p
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
         signal.signal(signal.SIGXFSZ, handler)
     assert not list(tmp_path.iterdir())
+    assert not [record for record in caplog.records if record.exc_info]
 
 
 def test_spaces_round_trip_through_strict_json():

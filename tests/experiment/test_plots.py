@@ -6,7 +6,7 @@ from matplotlib import pyplot
 from scipy import stats
 
 import purerl
-from purerl.experiment.curves import summarize
+from purerl.experiment.curves import Curve, labels, pooled, summarize
 from tests.probes import Constant
 
 ENV = "gymnax/CartPole-v1"
@@ -78,3 +78,28 @@ def test_wrong_runs_are_named(tmp_path):
 def test_a_panel_names_a_users_class_and_says_when_it_is_empty():
     (axes,) = purerl.plot((purerl.PPOConfig(env=Constant()), result([[np.nan]]))).axes
     assert (axes.get_title(), axes.texts[0].get_text()) == ("Constant", "no values yet")
+
+
+def test_objects_with_one_repr_get_their_own_panels_and_labels():
+    def scaled(factor):
+        return lambda x: factor * x
+
+    envs = [purerl.make_env(ENV, max_steps_in_episode=limit) for limit in (5, 6, 5)]
+    figure = purerl.plot([(purerl.PPOConfig(env=env), result([1, 2])) for env in envs])
+    assert [len(axes.lines) for axes in figure.axes] == [2, 1]
+    assert len({axes.get_title() for axes in figure.axes}) == 2
+
+    configs = [purerl.PPOConfig(env=ENV, activation=scaled(factor)) for factor in (1, 2)]
+    (axes,) = purerl.plot([(cfg, result([1, 2])) for cfg in configs]).axes
+    assert len(set(legend(axes))) == 2
+    assert all(label.startswith("ppo, activation=") for label in legend(axes))
+
+
+def test_thousands_of_runs_are_pooled_with_each_seed_once():
+    def curve(rate, seed):
+        config = {"algorithm": "ppo", "env": ENV, "learning_rate": rate}
+        return Curve(np.ones(1), np.ones((1, 1)), config, seeds=frozenset([seed]))
+
+    pools = pooled([curve(rate, seed) for seed in (0, 1, 0) for rate in range(3_000)])
+    assert [len(pool.values) for pool in pools] == [2] * 3_000 + [1] * 3_000
+    assert labels(pools)[:3_000] == [f"ppo, learning_rate={rate}" for rate in range(3_000)]

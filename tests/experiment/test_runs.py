@@ -230,8 +230,8 @@ def test_a_warm_start_keeps_the_parameters_and_spares_the_state_given(quiet, tmp
 def test_a_config_with_python_objects_resumes_and_loads_with_cfg(tmp_path):
     cfg = CFG.replace(optimizer=lambda rate: optax.sgd(rate), eval_episodes=0)
     run(tmp_path, cfg, callback=lambda *_: True)
-    with pytest.raises(ValueError, match=r"Python objects in optimizer.*cfg=cfg"):
-        purerl.load(tmp_path)
+    with pytest.raises(ValueError, match=r"Python objects in optimizer.*give them again"):
+        run(tmp_path, purerl.load(tmp_path)[0], resume=True)
     with pytest.raises(ValueError, match="optimizer was <function"):
         run(tmp_path, cfg.replace(optimizer=optax.sgd), resume=True)
     with pytest.raises(ValueError, match="for this config it must be"):
@@ -263,8 +263,8 @@ def test_step_counts_stay_exact_past_an_int32(tmp_path):
         paused = paused._replace(run=paused.run.replace(state=state))
         paced.restore(paused, paced.history())
         snapshot = checkpoints.Snapshot(paused, checkpoints.Best.start(paced), paced.history())
-    folders.write_manifest(tmp_path, cfg, SEEDS, warm_start=False)
-    checkpoints.Checkpoints(tmp_path, cfg, SEEDS).save(snapshot)
+    manifest = folders.write_manifest(tmp_path, cfg, SEEDS, warm_start=False)
+    checkpoints.Checkpoints(tmp_path, manifest).save(snapshot)
     run(tmp_path, cfg, resume=True, checkpoint_every=None)
     assert names(tmp_path / "checkpoints") == {str(2**31 - 64), str(2**31 + 192)}
     assert f"\n7,{2**31 + 192}," in (tmp_path / "metrics.csv").read_text()

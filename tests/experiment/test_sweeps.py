@@ -35,9 +35,10 @@ def test_it_ranks_survives_divergence_and_skips_finished_points(tmp_path, capsys
     assert printed.err.count("compiling") == 1
 
     saved, save_point = [], sweeps._save_point
-    monkeypatch.setattr(sweeps, "_save_point", lambda *x: saved.append(x[1]) or save_point(*x))
+    monkeypatch.setattr(sweeps, "_save_point", lambda *x: saved.append(x[0].cfg) or save_point(*x))
     larger = {"learning_rate": [0.0, 1e-2]}
-    again = purerl.sweep(CFG, larger, 2, directory=tmp_path, metric="entropy")
+    with pytest.warns(UserWarning, match="is kept as"):
+        again = purerl.sweep(CFG, larger, 2, directory=tmp_path, metric="entropy")
     assert [cfg.learning_rate for cfg in saved] == [0.0]
     assert ranking(tmp_path)[0]["learning_rate"] == "0.0"
     chex.assert_trees_all_equal(again[1][1], points[2][1])
@@ -114,6 +115,8 @@ def test_shapes_and_options_that_bound_a_space_are_looped():
         ({"gamma": [0.5, 0.5]}, {}, "0.5 twice"),
         ({"env_options.gravty": [1.0]}, {}, "Did you mean 'gravity'"),
         ({"num_envs": range(1, 102), "num_steps": range(1, 101)}, {}, "at most 10,000"),
+        ({"num_logs": range(1, 10**30)}, {}, "at most 10,000"),
+        ({"gamma": [0.5]}, {"resume": "yes"}, "use True, False or 'anyway'"),
         ({}, {}, "give lists by field"),
         ({"gamma": [0.5]}, {"metric": "retrun"}, "no metric 'retrun'"),
         ({"gamma": [0.5]}, {"metric": "eval_return"}, "Set eval_episodes"),

@@ -1,0 +1,64 @@
+"""What a run is of: its config, and what the names in that stand for."""
+
+import hashlib
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from purerl.agents.demonstrations import RecordedFile
+from purerl.core.config import Config
+from purerl.core.fingerprint import fingerprint, named_paths
+from purerl.envs.registry import env_of, registration_of
+from purerl.experiment.plain_values import Change, Likeness, config_as_plain
+
+REGISTRATION = "env"
+_CHUNK_BYTES = 2**20
+
+
+class Identity(NamedTuple):
+    """Take it once, as a run begins: training may move a global that the user's code reads.
+
+    `data` has digests by field, of an id's registration and of files that are given by path.
+    """
+
+    config: dict[str, Any]
+    data: dict[str, str]
+
+
+def identify(cfg: Config) -> Identity:
+    config, data = config_as_plain(cfg), {}
+    if registration := registration_of(cfg.env):
+        data[REGISTRATION] = fingerprint(registration)
+    if isinstance(shown := getattr(cfg, "demonstrations", None), RecordedFile):
+        data["demonstrations"] = shown.digest
+    if str(cfg.env).startswith("purerl/"):
+        data["env_options"] = getattr(env_of(cfg), "data_digest", "")
+    for name, value in cfg.env_options.items():
+        if files := [path for path in named_paths(value) if path.is_file()]:
+            data[f"env_options.{name}"] = _digest(files)
+    return Identity(config, {name: digest for name, digest in data.items() if digest})
+
+
+def data_changes(before: dict[str, str], now: dict[str, str]) -> list[Change]:
+    found = []
+    for name in (name for name in before if before[name] != now.get(name)):
+        if name != REGISTRATION:
+            text = f"the files that {name} names have changed"
+            found.append(Change(name, Likeness.OTHER_OBJECT, text))
+        elif name in now:  # Some ids are registered only as their simulator is launched.
+            text = "env is the same id, registered with other code or arguments"
+            found.append(Change(name, Likeness.OTHER_FINGERPRINT, text))
+    return found
+
+
+def _digest(files: list[Path]) -> str:
+    """Of text, it leaves out the carriage returns, which git on Windows adds."""
+    whole = hashlib.sha256()
+    for path in files:
+        digest = hashlib.sha256()
+        with path.open("rb") as file:
+            is_text = b"\0" not in file.read(_CHUNK_BYTES)
+            file.seek(0)
+            while chunk := file.read(_CHUNK_BYTES):
+                digest.update(chunk.replace(b"\r", b"") if is_text else chunk)
+        whole.update(digest.digest())
+    return whole.hexdigest()

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import json
 import platform
+import re
 import uuid
 import warnings
 from collections.abc import Collection
@@ -16,6 +17,7 @@ import jax
 from purerl.core.config import Config
 from purerl.experiment import disk
 from purerl.experiment.checkpoints import BEST, LATEST, newest_first
+from purerl.experiment.config_files import settings_in
 from purerl.experiment.formats import FORMAT, check_format
 from purerl.experiment.identities import Identity, data_changes, identify
 from purerl.experiment.plain_values import (
@@ -26,7 +28,8 @@ from purerl.experiment.plain_values import (
     likeness,
     listed,
 )
-from purerl.experiment.yaml_text import format_yaml, parse_yaml
+from purerl.experiment.spellings import needs_quotes
+from purerl.experiment.yaml_text import TEXT_IS_QUOTED, format_yaml, parse_yaml
 
 RUN, SWEEP, CONFIG = "run.json", "sweep.json", "config.yaml"
 IF_HARMLESS = (
@@ -152,17 +155,25 @@ def upgrades(manifest: dict[str, Any]) -> str:
 
 def _write_config(path: Path, manifest: dict[str, Any], earlier: dict[str, Any] | None) -> None:
     """The user's edits stay in place if they mean the same, and are otherwise set aside."""
-
-    def settings(manifest: dict[str, Any]) -> dict[str, Any]:
-        return {"format": manifest["format"]} | manifest["config"]
-
     text = disk.read_text(path)
-    if text is not None and not (earlier and text == format_yaml(settings(earlier))):
-        with contextlib.suppress(ValueError):
-            if likeness(parse_yaml(text, str(path)), settings(manifest)) is Likeness.SAME:
+    if text is not None and not (earlier and _words(text) == _words(_as_yaml(earlier))):
+        with contextlib.suppress(ValueError, TypeError):
+            settings = settings_in(parse_yaml(text, str(path)))
+            if likeness(settings, manifest["config"]) is Likeness.SAME:
                 return
         disk.set_aside(path, "has been edited")
-    disk.write_text(path, format_yaml(settings(manifest)))
+    disk.write_text(path, _as_yaml(manifest))
+
+
+def _as_yaml(manifest: dict[str, Any]) -> str:
+    header = {"format": manifest["format"], TEXT_IS_QUOTED: True}
+    return format_yaml(header | manifest["config"], needs_quotes)
+
+
+def _words(yaml: str) -> list[str]:
+    """Without quotes, brackets and folds, in which releases differ."""
+    words = re.findall(r"[^\s'\"\\{}\[\],]+", yaml.replace(f"{TEXT_IS_QUOTED}: true", ""))
+    return [word for word in words if word != "-"]
 
 
 @functools.cache

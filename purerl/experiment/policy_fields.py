@@ -28,6 +28,7 @@ _COMPUTING = (
     "fixed_deviation",
     "spectral_norm",
 )
+_MAYBE_COMPUTING = "compute_dtype", "image_layout"  # Two layouts may name the same axes.
 _BUILT_IN = {field.name for cls in ALGORITHMS.values() for field in dataclasses.fields(cls)}
 
 
@@ -36,7 +37,8 @@ def policy_changes(saved: dict[str, Any], cfg: Config, spec: EnvSpec) -> list[Ch
     own = [field.name for field in dataclasses.fields(cfg) if field.name not in _BUILT_IN]
     saved = defaults_as_plain(cfg) | saved
     # Where one algorithm lacks a field of the other, it is off.
-    names = [x for x in (*_COMPUTING, "compute_dtype", *own) if hasattr(cfg, x) or saved.get(x)]
+    names = [*_COMPUTING, *_MAYBE_COMPUTING, *own]
+    names = [x for x in names if hasattr(cfg, x) or saved.get(x)]
     before = {name: saved.get(name) for name in names}
     now = {name: as_plain(getattr(cfg, name, None)) for name in names}
     for fields in (before, now):

@@ -6,7 +6,6 @@ Orbax alone would load a flipped byte, cast a dtype and mix up "a.b" with a → 
 import contextlib
 import hashlib
 import json
-import logging
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,6 +20,7 @@ from flax import traverse_util
 from purerl.adapters.gpu_memory import prepare_for
 from purerl.experiment.disk import PARTIAL, as_json
 from purerl.experiment.formats import FORMAT, check_format
+from purerl.experiment.quiet_writes import without_tracebacks
 from purerl.ops.keys import is_key
 
 HEADER, _CHECKSUMS, _ARRAYS = "item.json", "checksums.json", "arrays"
@@ -67,7 +67,7 @@ def write_item(path: Path, header: dict[str, Any], tree: Any) -> None:
         if leaf.size
     }
     path.mkdir(parents=True)
-    with _for_orbax(path) as plain_path, _without_tracebacks():
+    with _for_orbax(path) as plain_path, without_tracebacks():
         _checkpointer().save(plain_path / _ARRAYS, traverse_util.unflatten_dict(arrays))
     for marker in path.rglob("commit_success.txt"):
         marker.write_text("")  # Orbax puts the absolute path there, and checkpoints get shared.
@@ -106,26 +106,6 @@ def written_files(path: Path) -> list[Path]:
         return [files[name] for name in (*_checksums(path), _CHECKSUMS) if name in files]
     except DamagedError:  # Nothing tells them apart.
         return []
-
-
-@contextlib.contextmanager
-def _without_tracebacks() -> Iterator[None]:
-    """Each thread of orbax logs the error that the save raises, and some only after it has."""
-
-    def is_of_others(record: logging.LogRecord) -> bool:
-        return not (record.exc_info and "orbax" in record.pathname)
-
-    for name in ("absl", "asyncio"):
-        logging.getLogger(name).addFilter(_is_of_another_write)
-    logging.getLogger("absl").addFilter(is_of_others)
-    try:
-        yield
-    finally:
-        logging.getLogger("absl").removeFilter(is_of_others)
-
-
-def _is_of_another_write(record: logging.LogRecord) -> bool:
-    return not (record.exc_info and PARTIAL in f"{record.getMessage()} {record.exc_info[1]}")
 
 
 def _checkpointer() -> ocp.Checkpointer:

@@ -39,7 +39,7 @@ def policy_changes(saved: dict[str, Any], cfg: Config, spec: EnvSpec) -> list[Ch
     # Where one algorithm lacks a field of the other, it is off.
     names = [*_COMPUTING, *_MAYBE_COMPUTING, *own]
     names = [x for x in names if hasattr(cfg, x) or saved.get(x)]
-    before = {name: saved.get(name) for name in names}
+    before: dict[str, Any] = {name: saved.get(name) for name in names}
     now = {name: as_plain(getattr(cfg, name, None)) for name in names}
     for fields in (before, now):
         fields["obs_groups"] = {

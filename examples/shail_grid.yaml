@@ -2,7 +2,7 @@
 # Each axis has its published value; add others. Points share a compiled program unless they differ
 # in one of the last three.
 preset: shail-reference
-metric: episode_return
+metric: env/final/completed
 direction: max
 grid:
   learning_rate.actor: [3e-4]

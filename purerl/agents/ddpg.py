@@ -86,14 +86,14 @@ class _DDPG(OffPolicyAgent):
 
         values = jax.vmap(next_value)(batch.next_obs, jax.random.split(key, self.cfg.batch_size))
         state, error, critic_metrics = self.fit_critic(state, batch, values)
-        state, actor_metrics = self.improve(state, batch, step)
+        state, actor_metrics = self.improve(state, batch, step, critic_metrics)
         return state, error, critic_metrics | actor_metrics
 
     def smooth(self, action: jax.Array, key: jax.Array) -> jax.Array:
         return action
 
     def improve(
-        self, state: TrainState, batch: Transition, step: jax.Array
+        self, state: TrainState, batch: Transition, step: jax.Array, critic_metrics: Metrics
     ) -> tuple[TrainState, Metrics]:
         def loss(params: Params, features: Any) -> tuple[jax.Array, Metrics]:
             action, overshoot = self.networks.bounded_action(params, features)
@@ -101,7 +101,7 @@ class _DDPG(OffPolicyAgent):
             return loss + overshoot, {"policy_loss": loss}
 
         state, metrics = self.fit_actor(state, batch, loss)
-        return self.update_targets(state), metrics
+        return self.update_targets(state, critic_metrics), metrics
 
 
 class _TD3(_DDPG):
@@ -113,7 +113,7 @@ class _TD3(_DDPG):
         return jnp.clip(action + jnp.clip(noise, -limit, limit), -1, 1)
 
     def improve(
-        self, state: TrainState, batch: Transition, step: jax.Array
+        self, state: TrainState, batch: Transition, step: jax.Array, critic_metrics: Metrics
     ) -> tuple[TrainState, Metrics]:
-        improve = super().improve
-        return when(step % self.cfg.policy_delay == 0, lambda s: improve(s, batch, step), state)
+        improve, is_due = super().improve, step % self.cfg.policy_delay == 0
+        return when(is_due, lambda state: improve(state, batch, step, critic_metrics), state)

@@ -47,9 +47,7 @@ class _DQN(OffPolicyAgent):
         return memory, epsilon_greedy(key, q_values, epsilon, features.mask)
 
     def exploration(self, state: TrainState) -> Metrics:
-        return {
-            "epsilon": jnp.where(self.is_learning(state), self.cfg._epsilon(state.iteration), 1)
-        }
+        return {"epsilon": jnp.where(self.has_policy(state), self.cfg._epsilon(state.iteration), 1)}
 
     def learn(
         self, state: TrainState, batch: Transition, key: jax.Array, step: jax.Array
@@ -64,4 +62,4 @@ class _DQN(OffPolicyAgent):
             return self.networks.q(target, features, action)
 
         state, error, metrics = self.fit_critic(state, batch, jax.vmap(next_value)(batch.next_obs))
-        return self.update_targets(state), error, metrics
+        return self.update_targets(state, metrics), error, metrics

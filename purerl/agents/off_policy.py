@@ -30,8 +30,8 @@ class OffPolicyConfig(Config):
     Attributes:
         buffer_size: The transitions that the replay holds, rounded up to whole iterations.
         batch_size: Transitions in a gradient step, drawn with replacement.
-        learning_starts: Transitions of uniformly random actions before the first gradient step,
-            rounded up to whole iterations.
+        learning_starts: Transitions before the first gradient step, rounded up to whole
+            iterations. Their actions are uniformly random, except after a warm start.
         gradient_steps: In each iteration.
         tau: How far the target networks move towards the online ones at each of their updates.
         n_step: The rewards that a target sums before it bootstraps.
@@ -70,6 +70,12 @@ class OffPolicyConfig(Config):
                 "lower it, or raise total_timesteps.",
                 stacklevel=3,
             )
+
+    def _warm_started(self, state: TrainState, warm: TrainState) -> TrainState:
+        params = dict(state.params)
+        if "target" not in warm.params:
+            params["target"] = {role: params[role] for role in params["target"]}
+        return state.replace(params=params, extras=state.extras | {"is_warm": jnp.bool_(True)})
 
 
 class OffPolicyAgent:
@@ -124,7 +130,7 @@ class OffPolicyAgent:
             params=params | {"target": {role: params[role] for role in self.target_roles}},
             opt_state=self.descent.init(params),
             normalizers=inputs.obs_normalizers(self.spec.observation_space, self.cfg.normalize_obs),
-            extras={"replay": self.replay.empty(self.spec)},
+            extras={"replay": self.replay.empty(self.spec), "is_warm": jnp.bool_(False)},
         )
         if self.cfg.prioritized:
             state.extras["priorities"] = Priorities.empty(self.replay.capacity)
@@ -147,7 +153,7 @@ class OffPolicyAgent:
             mask = features.mask
             random = space.sample(random_key) if mask is None else random_allowed(random_key, mask)
             return jax.tree.map(
-                lambda learned, random: jnp.where(self.is_learning(state), learned, random),
+                lambda learned, random: jnp.where(self.has_policy(state), learned, random),
                 (next_memory, in_env_units(action)),
                 (memory, random),
             )
@@ -172,6 +178,10 @@ class OffPolicyAgent:
     def is_learning(self, state: TrainState) -> jax.Array:
         return state.iteration >= self.warm_up
 
+    def has_policy(self, state: TrainState) -> jax.Array:
+        """Whether it acts by what it has learned, and not at random."""
+        return self.is_learning(state) | state.extras.get("is_warm", False)
+
     def features(self, state: TrainState, params: Params, obs: Any) -> Any:
         return self.networks.features(params, state.normalizers.get("obs"), obs)
 
@@ -187,8 +197,10 @@ class OffPolicyAgent:
 
             q_values = jax.vmap(q, out_axes=1)(batch.obs, batch.action)
             errors = q_values - target
-            loss = (batch.weight * jnp.square(errors).sum(0)).mean()
             valid = batch.weight > 0
+            # With no valid row the step is skipped, and its loss does not read as 0.
+            weight = jnp.where(valid.any(), batch.weight, jnp.nan)
+            loss = (weight * jnp.square(errors).sum(0)).mean()
             rows = jnp.maximum(valid.sum(dtype=jnp.float32), 1)
             logged = {"q_value": q_values.mean(0), "q_target": target}
             metrics = {name: jnp.where(valid, x, 0).sum() / rows for name, x in logged.items()}
@@ -205,7 +217,7 @@ class OffPolicyAgent:
         """A step on `loss(params, features, *beside) -> (loss, terms)`, given for one row."""
         features = jax.vmap(lambda obs: self.features(state, state.params, obs))(batch.obs)
         valid = batch.weight > 0
-        share = valid / jnp.maximum(valid.sum(dtype=jnp.float32), 1)
+        share = valid / valid.sum(dtype=jnp.float32)
 
         def mean_loss(params: Params) -> tuple[jax.Array, Metrics]:
             losses, terms = jax.vmap(lambda *row: loss(params, *row))(features, *beside)
@@ -224,9 +236,11 @@ class OffPolicyAgent:
         )
         return state.replace(params=params, opt_state=opt_state), aux, checked
 
-    def update_targets(self, state: TrainState) -> TrainState:
+    def update_targets(self, state: TrainState, critic_metrics: Metrics) -> TrainState:
+        """They stand still where the critic's step was skipped."""
         online = {role: state.params[role] for role in self.target_roles}
-        target = polyak(state.params["target"], online, self.cfg.tau)
+        tau = self.cfg.tau * critic_metrics["update_count"]
+        target = polyak(state.params["target"], online, tau)
         return state.replace(params=state.params | {"target": target})
 
     def _store(self, state: TrainState, rollout: Rollout, valid: jax.Array) -> TrainState:
@@ -286,7 +300,11 @@ class OffPolicyAgent:
         zeros = jax.tree.map(jnp.zeros_like, step.eval_shape(state, start)[1])
         steps = self.is_learning(state).astype(jnp.uint32) * cfg.gradient_steps
         state, sums = jax.lax.fori_loop(start, steps, add_step, (state, zeros))
-        means = {name: sums[name] / jnp.maximum(n, 1) for name, n in _step_counts(sums).items()}
+        skipped = sum(x for name, x in sums.items() if name.startswith("skipped_"))
+        means = {
+            name: jnp.where((n == 0) & (skipped > 0), jnp.nan, sums[name] / jnp.maximum(n, 1))
+            for name, n in _step_counts(sums).items()
+        }
         return state.replace(extras=state.extras | {"replay": ring}), sums | means
 
 

@@ -20,17 +20,24 @@ class SACConfig(OffPolicyConfig):
     """SAC, for bounded continuous actions. It adds two fields to `OffPolicyConfig`'s.
 
     Attributes:
-        initial_temperature: The entropy's weight at the start. It is learned at the rate of the
-            role "temperature", which is the actor's unless given.
+        initial_temperature: The entropy's weight at the start. None is 1, or what a warm start
+            has learned. It is learned at the rate of the role "temperature", which is the actor's
+            unless given.
         target_entropy: On the scale where the bounds are -1 and 1. None is minus the number of
             entries in an action.
     """
 
-    initial_temperature: Annotated[float, checks.positive] = 1.0
+    initial_temperature: Annotated[float | None, checks.optional(checks.positive)] = None
     target_entropy: Annotated[float | None, checks.optional(checks.finite)] = None
 
     def build(self, spec: EnvSpec) -> Agent:
         return _SAC(self, SoftQ(self, spec), ("critic",)).as_agent()
+
+    def _warm_started(self, state: TrainState, warm: TrainState) -> TrainState:
+        state = super()._warm_started(state, warm)
+        if self.initial_temperature is None:
+            return state
+        return state.replace(params=state.params | _temperature(self.initial_temperature))
 
 
 class _SAC(OffPolicyAgent):
@@ -41,8 +48,8 @@ class _SAC(OffPolicyAgent):
         return Descent.from_config(self.cfg, self.networks.roles, temperature="actor")
 
     def init_params(self, key: jax.Array) -> Params:
-        log_temperature = jnp.log(jnp.float32(self.cfg.initial_temperature))
-        return self.networks.init(key) | {"temperature": {"log": log_temperature}}
+        start = self.cfg.initial_temperature
+        return self.networks.init(key) | _temperature(1.0 if start is None else start)
 
     def explore(
         self, state: TrainState, memory: None, features: Any, key: jax.Array
@@ -75,10 +82,14 @@ class _SAC(OffPolicyAgent):
         values = jax.vmap(soft_value)(batch.next_obs, next_keys)
         state, error, critic_metrics = self.fit_critic(state, batch, values)
         state, actor_metrics = self.fit_actor(state, batch, actor_loss, keys)
-        return self.update_targets(state), error, critic_metrics | actor_metrics
+        return self.update_targets(state, critic_metrics), error, critic_metrics | actor_metrics
 
     def _draw(self, params: Params, features: Any, key: jax.Array) -> tuple[jax.Array, jax.Array]:
         """An action and its log-probability, both differentiable."""
         policy = self.networks.policy(params, features)
         raw_action = policy.sample(key)
         return policy.squash(raw_action), policy.log_prob(raw_action)
+
+
+def _temperature(value: Any) -> Params:
+    return {"temperature": {"log": jnp.log(jnp.float32(value))}}

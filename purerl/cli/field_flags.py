@@ -9,6 +9,7 @@ from typing import Any
 from purerl.experiment.algorithms import ALGORITHMS
 from purerl.experiment.config_files import field_name
 from purerl.experiment.spellings import as_meant
+from purerl.experiment.typed_numbers import Wanted, typed_number
 from purerl.experiment.yaml_text import Bare, parse_yaml
 
 _ONLY_IN_PYTHON = ("networks", "optimizer")
@@ -67,6 +68,17 @@ def _value(name: str, text: str) -> Any:
     if "#" in text and (value is None or isinstance(value, Bare)):  # A flag has no comments.
         value = Bare(text)
     return as_meant(name, value)
+
+
+def whole_number(text: str) -> float:
+    """A flag's type, which takes 1e6 and refuses 50.000 as a config's counts do."""
+    try:
+        number = typed_number("it", text, Wanted.COUNT)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error).rstrip(".")) from None
+    if number is None:
+        raise argparse.ArgumentTypeError(f"it is {text!r}; give a whole number")
+    return number
 
 
 def _flag(name: str) -> str:

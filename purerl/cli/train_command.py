@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from purerl.cli.default_folders import last_folder, new_folder
-from purerl.cli.field_flags import add_field_flags, given_fields
+from purerl.cli.field_flags import add_field_flags, given_fields, whole_number
 from purerl.cli.main import Parser
 from purerl.cli.process_flags import add_process_flags, join_processes
 from purerl.core import checks
@@ -26,6 +26,7 @@ from purerl.experiment.plain_values import listed
 from purerl.experiment.points import steps_in
 from purerl.experiment.runs import run
 from purerl.experiment.yaml_text import read_yaml
+from purerl.training.pacing import score_names
 from purerl.training.processes import Team, are_several
 from purerl.training.seeds import seed_list, takes_turns
 from purerl.training.stacking import stack
@@ -35,10 +36,10 @@ def main(parser: Parser, arguments: list[str]) -> None:
     parser.usage = "%(prog)s PRESET|ALGORITHM|FILE [--env ID] [--FIELD VALUE] [options]"
     add = parser.add_argument
     add("source", metavar="PRESET|ALGORITHM|FILE", help="a run folder stands for its config")
-    add("--seed", type=float, metavar="S", help="the first seed [0]")
-    add("--seeds", type=float, metavar="N", help="how many seeds [1]")
+    add("--seed", type=whole_number, metavar="S", help="the first seed [0]")
+    add("--seeds", type=whole_number, metavar="N", help="how many seeds [1]")
     add("--out", metavar="DIR", help="the run folder [a new one in runs/]")
-    add("--checkpoint-every", type=float, metavar="STEPS", help="[a tenth of the run]")
+    add("--checkpoint-every", type=whole_number, metavar="STEPS", help="[a tenth of the run]")
     add("--resume", action="store_true", help="continue the run in the folder, if there is one")
     add("--anyway", action="store_true", help="resume, though code or files have changed")
     add("--checkpoint", metavar="DIR", help="a run or a checkpoint to warm-start from")
@@ -92,7 +93,8 @@ def _train(cfg: Config, folder: Path, parsed: argparse.Namespace) -> None:
     if not team.is_leader:
         return
 
-    metric = "eval_return" if cfg.eval_episodes else "episode_return"
+    score, eval_score = score_names(cfg)
+    metric = eval_score or score
     for seed, curve in zip(seeds, np.asarray(result.metrics[metric]), strict=True):
         print(f"seed {seed}: {metric} {curve[-1] if len(curve) else np.nan:.5g}")
     print(f"Saved in {folder}")
@@ -154,8 +156,8 @@ def _seeds(cfg: Config, parsed: argparse.Namespace, folder: Path) -> list[int]:
 def _warm_start(cfg: Config, directory: str, seeds: list[int]) -> TrainState:
     """Each seed starts from its namesake, or else from the checkpoint's first."""
     saved = SavedPolicies(as_path("--checkpoint", directory))
-    known = set(saved.seeds)
-    states = [saved.state(cfg, seed if seed in known else saved.seeds[0]) for seed in seeds]
+    known, own = set(saved.seeds), saved.config_or(cfg)
+    states = [saved.state(own, seed if seed in known else saved.seeds[0]) for seed in seeds]
     if found := saved.changes(cfg):
         message = f"{saved.path} may act otherwise in this run: {listed(found)}."
         warnings.warn(message, stacklevel=1)

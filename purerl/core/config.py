@@ -11,9 +11,10 @@ import jax.numpy as jnp
 import optax
 
 from purerl.core import checks
-from purerl.core.agent import Agent
+from purerl.core.agent import Agent, TrainState
 from purerl.core.env import EnvSpec
 from purerl.core.frozen import LEAF, FrozenTree
+from purerl.core.hooks import watch_hooks
 from purerl.core.options import as_options
 from purerl.core.schedules import Schedule, check_schedule
 
@@ -153,6 +154,10 @@ class Config(FrozenTree):
     num_devices: Count = 1
     compute_dtype: Annotated[str, checks.one_of("float32", "bfloat16")] = "float32"
 
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        watch_hooks(cls)
+
     def __post_init__(self) -> None:
         super().__post_init__()
         for name in self.schedules:
@@ -189,6 +194,10 @@ class Config(FrozenTree):
 
     def _check_env(self, spec: EnvSpec) -> None:
         """Refuses what only training needs, and a saved policy does without."""
+
+    def _warm_started(self, state: TrainState, warm: TrainState) -> TrainState:
+        """`state` is a fresh one that has taken what `warm` has learned."""
+        return state
 
     def _reads_env_demonstrations(self) -> bool:
         return False

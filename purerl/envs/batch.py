@@ -1,5 +1,6 @@
 """A batch of environments as a step: time limits, final observations and fresh resets."""
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -11,6 +12,7 @@ from purerl.core.env import Env
 from purerl.core.rollout import METRICS, Row
 from purerl.envs.checked import checked
 from purerl.envs.contract import checked_action
+from purerl.envs.options import step_through_wrappers
 from purerl.ops.finite import finite_rows
 from purerl.ops.packing import size_in_bytes
 
@@ -50,7 +52,7 @@ class EnvBatch:
         step_key, reset_key = jax.random.split(key)
         keys = jax.random.split(step_key, self.num_envs)
         action = checked_action(self.env.action_space, self.num_envs, row["action"])
-        state, step = jax.vmap(self.env.step)(keys, carry.state, action)
+        state, step = jax.vmap(partial(step_through_wrappers, self.env))(keys, carry.state, action)
 
         time = carry.time + (1 if step.duration is None else step.duration)
         cut = step.truncated | ~finite_rows(step.obs, (self.num_envs,))

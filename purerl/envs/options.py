@@ -16,13 +16,17 @@ from purerl.networks.views import MASK
 
 
 class OptionsState(struct.PyTreeNode):
-    """`option` is the last choice, or -1, and `allowed` the mask under which it was made."""
+    """`option` is the last choice, or -1, and `allowed` the mask under which it was made.
+
+    `nudge` is 0, and is added to the first step's reward; see `step_through_wrappers`.
+    """
 
     inner: Any
     time: jax.Array
     mask: jax.Array
     option: jax.Array
     allowed: jax.Array
+    nudge: jax.Array
 
 
 class OptionsWrapper(Wrapper):
@@ -78,9 +82,8 @@ class OptionsWrapper(Wrapper):
     def begin(self, inner: Any, obs: Any) -> tuple[OptionsState, Any]:
         """`reset`, from a state and an observation of the inner environment."""
         mask = self._mask(inner)
-        return OptionsState(inner, jnp.int32(0), mask, jnp.int32(-1), mask), self._with_mask(
-            obs, mask
-        )
+        state = OptionsState(inner, jnp.int32(0), mask, jnp.int32(-1), mask, jnp.float32(0))
+        return state, self._with_mask(obs, mask)
 
     def step(
         self, key: jax.Array, state: OptionsState, action: jax.Array
@@ -116,7 +119,9 @@ class OptionsWrapper(Wrapper):
         (inner, last, _), (taken, rewards, extras) = jax.lax.scan(take, start, rows)
 
         mask, duration = self._mask(inner), taken.sum(dtype=jnp.int32)
-        return OptionsState(inner, state.time + duration, mask, action, state.mask), last.replace(
+        rewards = jnp.where(rows[0] == 0, rewards + state.nudge, rewards)
+        after = OptionsState(inner, state.time + duration, mask, action, state.mask, jnp.float32(0))
+        return after, last.replace(
             obs=self._with_mask(last.obs, mask),
             reward=rewards.sum(),
             extras={name: _joined(name, x) for name, x in extras.items()} | {STEP_REWARDS: rewards},
@@ -162,6 +167,38 @@ class OptionsWrapper(Wrapper):
         if not self._masked:
             return obs
         return {**(obs if isinstance(obs, Mapping) else {"obs": obs}), MASK: mask}
+
+
+def step_through_wrappers(
+    env: Env, key: jax.Array, state: Any, action: Any
+) -> tuple[Any, TimeStep]:
+    """`env.step`, with `step_rewards` scaled as any wrappers around the options scale the reward.
+
+    Their factor is the derivative of their reward by the options' own.
+    """
+
+    def is_options(node: Any) -> bool:
+        return isinstance(node, OptionsState)
+
+    if not any(map(is_options, jax.tree.leaves(state, is_options))):
+        return env.step(key, state, action)
+
+    def rewards(nudge: jax.Array) -> tuple[Any, Any]:
+        nudged = jax.tree.map(
+            lambda x: x.replace(nudge=nudge) if is_options(x) else x, state, is_leaf=is_options
+        )
+        after, step = env.step(key, nudged, action)
+        return (step.reward, jnp.sum(step.extras.get(STEP_REWARDS, 0.0))), (after, step)
+
+    _, (whole, parts), (after, step) = jax.jvp(rewards, [jnp.float32(0)], [jnp.float32(1)], True)
+    if STEP_REWARDS not in step.extras:
+        return after, step
+    factor = jnp.where(
+        (parts != 0) & jnp.isfinite(whole), whole / jnp.where(parts != 0, parts, 1), 1
+    )
+    return after, step.replace(
+        extras=step.extras | {STEP_REWARDS: factor * step.extras[STEP_REWARDS]}
+    )
 
 
 def _joined(name: str, by_step: Any) -> Any:

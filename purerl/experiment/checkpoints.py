@@ -11,9 +11,11 @@ import numpy as np
 
 from purerl.core.agent import Metrics
 from purerl.experiment import disk
+from purerl.experiment.formats import upgraded_run
 from purerl.experiment.items import (
     DamagedError,
     is_item,
+    named_arrays,
     read_header,
     read_item,
     write_item,
@@ -21,7 +23,7 @@ from purerl.experiment.items import (
 )
 from purerl.experiment.plain_specs import spec_as_plain
 from purerl.experiment.plain_values import Change, Likeness, changes, listed
-from purerl.experiment.snapshots import Best, Snapshot, policy_of
+from purerl.experiment.snapshots import Best, Scored, Snapshot, policy_of
 from purerl.training.loop import Paused
 from purerl.training.pacing import History
 from purerl.training.stacking import with_seed_axis
@@ -39,7 +41,7 @@ class Checkpoints:
 
     def __init__(self, folder: Path, manifest: dict[str, Any]) -> None:
         self._latest, self._best, self._manifest = folder / LATEST, folder / BEST, manifest
-        self._saved_best: Best | None = None
+        self._saved_best: np.ndarray | None = None  # Where each seed's is, as an iteration.
 
     def save(self, snapshot: Snapshot) -> None:
         """Older checkpoints go only when this one is whole."""
@@ -58,18 +60,19 @@ class Checkpoints:
         for path in newest_first(self._best)[:1]:
             with contextlib.suppress(DamagedError):
                 iterations = read_item(path / "policy").arrays[("iteration",)]
-                if np.array_equal(iterations, restored.best.policy["iteration"]):
-                    self._saved_best = restored.best
+                if np.array_equal(iterations, restored.best.chosen()["iteration"]):
+                    self._saved_best = iterations
                     self._prune(self._best, keep=[path])
         self._finish_saving(restored)
 
     def _finish_saving(self, snapshot: Snapshot) -> None:
         self._prune(self._latest, keep=self._own(self._latest)[:_KEPT])
-        if snapshot.best is not self._saved_best:
+        best = snapshot.best.chosen()
+        if self._saved_best is None or not np.array_equal(best["iteration"], self._saved_best):
             header = self._header(snapshot)
             path = self._best / str(header["timesteps"])
-            self._write(path, policy=(header, snapshot.best.policy))
-            self._saved_best = snapshot.best
+            self._write(path, policy=(header, best))
+            self._saved_best = best["iteration"]
             self._prune(self._best, keep=[path])
 
     def _write(self, path: Path, **items: tuple[dict[str, Any], Any]) -> None:
@@ -116,10 +119,14 @@ def restore(folder: Path, seeds: int, paused: Paused, metrics: Metrics) -> Snaps
     own = [name for name in resume.header.get("metrics", ()) if name.startswith("env/")]
     metrics = metrics | dict.fromkeys(own, metrics["timesteps"])
     metrics = jax.tree.map(lambda x: jax.ShapeDtypeStruct((logs,), x.dtype), metrics)
-    best = Best(jax.ShapeDtypeStruct((), np.float32), policy_of(paused))
+    scored = Scored(jax.ShapeDtypeStruct((), np.float32), policy_of(paused))
+    best = Best(*scored, scored)
     paused, best, metrics = with_seed_axis((paused, best, metrics), seeds)
     template = Snapshot(paused, best, History(np.zeros(logs, np.int64), metrics))
 
+    if resume.header["format"] == 1:
+        wanted = named_arrays(_without_policy(template))
+        resume = resume._replace(arrays=upgraded_run(resume.arrays, wanted))
     rest = resume.fill(_without_policy(template), _SAME_CODE)
     whole = _with_state(rest, **policy.fill(policy_of(paused), _SAME_CODE))
     for damaged in found[: found.index(path)]:

@@ -10,10 +10,10 @@ from purerl.core.config import Config
 from purerl.core.paths import PathLike, as_path
 from purerl.experiment.algorithms import ALGORITHMS, find_algorithm
 from purerl.experiment.fields import make_config
-from purerl.experiment.formats import FORMAT, check_format
+from purerl.experiment.formats import FORMAT, check_format, upgraded_config
 from purerl.experiment.plain_values import config_as_plain, python_fields
 from purerl.experiment.spellings import as_meant, needs_quotes
-from purerl.experiment.yaml_text import TEXT_IS_QUOTED, format_yaml, parse_yaml, read_yaml
+from purerl.experiment.yaml_text import format_yaml, parse_yaml, read_yaml
 
 _PRESETS = resources.files("purerl.experiment") / "presets"
 
@@ -42,9 +42,7 @@ def preset_names() -> list[str]:
 
 
 def config_as_yaml(cfg: Config) -> str:
-    return format_yaml(
-        {"format": FORMAT, TEXT_IS_QUOTED: True} | config_as_plain(cfg), needs_quotes
-    )
+    return format_yaml({"format": FORMAT} | config_as_plain(cfg), needs_quotes)
 
 
 def settings_in(content: Any) -> dict[str, Any]:
@@ -56,9 +54,8 @@ def settings_in(content: Any) -> dict[str, Any]:
         if (name := field_name(key)) in settings:
             raise ValueError(f"{name} is given twice, once as {key!r}; keep one.")
         settings[name] = _grid(value) if name == "grid" else as_meant(name, value)
-    settings.pop(TEXT_IS_QUOTED, None)
-    check_format("the config", settings.pop("format", FORMAT))
-    return settings
+    check_format("the config", version := settings.pop("format", FORMAT))
+    return upgraded_config(settings, version)
 
 
 def field_name(key: Any) -> str:

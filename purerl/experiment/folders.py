@@ -18,7 +18,7 @@ from purerl.core.config import Config
 from purerl.experiment import disk
 from purerl.experiment.checkpoints import BEST, LATEST, newest_first
 from purerl.experiment.config_files import settings_in
-from purerl.experiment.formats import FORMAT, check_format
+from purerl.experiment.formats import FORMAT, check_format, settings_of_format_1, upgraded
 from purerl.experiment.identities import Identity, data_changes, identify
 from purerl.experiment.plain_values import (
     Change,
@@ -29,7 +29,7 @@ from purerl.experiment.plain_values import (
     listed,
 )
 from purerl.experiment.spellings import needs_quotes
-from purerl.experiment.yaml_text import TEXT_IS_QUOTED, format_yaml, parse_yaml
+from purerl.experiment.yaml_text import format_yaml, parse_yaml
 
 RUN, SWEEP, CONFIG = "run.json", "sweep.json", "config.yaml"
 IF_HARMLESS = (
@@ -64,7 +64,7 @@ def write_manifest(
     folder: Path, cfg: Config, seeds: list[int], warm_start: bool, identity: Identity | None = None
 ) -> dict[str, Any]:
     config, data = identity or identify(cfg)
-    earlier = read_manifest(folder) if (folder / RUN).exists() else None
+    earlier = _as_stored(folder) if (folder / RUN).exists() else None
     goes_on = earlier is not None and saved_steps(folder) is not None
     manifest = {
         "format": FORMAT,
@@ -82,6 +82,18 @@ def write_manifest(
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
+    return upgraded(_as_stored(folder))
+
+
+def earlier_defaults(folder: Path, cfg: Config) -> dict[str, Any]:
+    """What to change in `cfg`: a run that began in format 1, and so has no id, keeps its own."""
+    if not (folder / RUN).exists() or saved_steps(folder) is None:
+        return {}
+    manifest = read_manifest(folder)
+    return {} if manifest.get("run") else settings_of_format_1(vars(cfg), manifest["config"])
+
+
+def _as_stored(folder: Path) -> dict[str, Any]:
     path = folder / RUN
     try:
         manifest = json.loads(path.read_bytes())
@@ -166,13 +178,12 @@ def _write_config(path: Path, manifest: dict[str, Any], earlier: dict[str, Any] 
 
 
 def _as_yaml(manifest: dict[str, Any]) -> str:
-    header = {"format": manifest["format"], TEXT_IS_QUOTED: True}
-    return format_yaml(header | manifest["config"], needs_quotes)
+    return format_yaml({"format": manifest["format"]} | manifest["config"], needs_quotes)
 
 
 def _words(yaml: str) -> list[str]:
     """Without quotes, brackets and folds, in which releases differ."""
-    words = re.findall(r"[^\s'\"\\{}\[\],]+", yaml.replace(f"{TEXT_IS_QUOTED}: true", ""))
+    words = re.findall(r"[^\s'\"\\{}\[\],]+", yaml)
     return [word for word in words if word != "-"]
 
 

@@ -19,7 +19,7 @@ from flax import traverse_util
 
 from purerl.adapters.gpu_memory import prepare_for
 from purerl.experiment.disk import PARTIAL, as_json
-from purerl.experiment.formats import FORMAT, check_format
+from purerl.experiment.formats import FORMAT, check_format, upgraded
 from purerl.experiment.quiet_writes import without_tracebacks
 from purerl.ops.keys import is_key
 
@@ -83,14 +83,20 @@ def read_item(path: Path) -> Item:
     prepare_for(header.get("config", {}).get("env"))  # Orbax starts JAX.
     with _for_orbax(path) as plain_path:
         tree = _checkpointer().restore(plain_path / _ARRAYS)
-    return Item(path, header, traverse_util.flatten_dict(tree))
+    return Item(path, upgraded(header), traverse_util.flatten_dict(tree))
+
+
+def named_arrays(tree: Any) -> dict[tuple[str, ...], Any]:
+    """As an item has them, but for its random keys."""
+    leaves = jax.tree.leaves_with_path(tree)
+    return {_name(keys): leaf for keys, leaf in leaves if leaf.size and not is_key(leaf)}
 
 
 def read_header(path: Path) -> dict[str, Any]:
     """Without the arrays. It is empty if it is missing or damaged."""
     with contextlib.suppress(OSError, DamagedError):
         if _has_checksum(path / HEADER, _checksums(path)[HEADER]):
-            return json.loads((path / HEADER).read_bytes())
+            return upgraded(json.loads((path / HEADER).read_bytes()))
     return {}
 
 

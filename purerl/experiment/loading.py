@@ -48,6 +48,9 @@ def load(
     if cfg is None:
         cfg = saved.config()
         return cfg, saved.state(cfg, seed)
+    check_config(cfg)
+    if cfg.image_layout is None and saved.image_layout is not None:
+        cfg = cfg.replace(image_layout=saved.image_layout)
     state = saved.state(cfg, seed)
     if found := saved.changes(cfg):
         message = f"{saved.path} was trained with another config than cfg: {listed(found)}"
@@ -76,6 +79,14 @@ class SavedPolicies:
             for lane, seed in enumerate(item.header["seeds"])
         }
         self.seeds: list[int] = list(self._lanes)
+
+    @property
+    def image_layout(self) -> str | None:
+        return self._item.header["config"].get("image_layout")
+
+    def config_or(self, other: Config) -> Config:
+        """`other` stands in for one that had Python objects."""
+        return other if needed_to_act(self._item.header["config"]) else self.config()
 
     def config(self) -> Config:
         plain = self._item.header["config"]

@@ -4,6 +4,7 @@ import collections
 import itertools
 import math
 from fractions import Fraction
+from functools import partial
 from typing import Any
 
 import jax
@@ -31,7 +32,7 @@ from purerl.training.pacing import Callback, PacedSeeds
 from purerl.training.processes import Team
 from purerl.training.seeds import seed_list, side_by_side, takes_turns
 from purerl.training.stacking import take_lanes
-from purerl.training.states import check_fit
+from purerl.training.warm_starts import as_warm_start
 
 _SAVES_A_RUN = 10
 
@@ -70,7 +71,10 @@ def run(
     resume = checked_resume(resume)
     check_config(cfg)
     check_nothing_unsaved(cfg)
-    start = Start(folder, cfg, seeds, Team.of(cfg).together(lambda: identify(cfg)), resume)
+    team = Team.of(cfg)
+    if resume and (kept := team.from_leader(partial(folders.earlier_defaults, folder, cfg))):
+        cfg = cfg.replace(**kept)
+    start = Start(folder, cfg, seeds, team.together(lambda: identify(cfg)), resume)
     return run_from(start, state, callback, every, progress)
 
 
@@ -199,5 +203,4 @@ def _warm_states(state: Any, fresh: TrainState, seeds: int) -> list[TrainState]:
                 "one with jax.tree.map(lambda x: x[0], state)."
             )
         states = [take_lanes(state, lane % shape[0]) if shape else state for lane in range(seeds)]
-    check_fit(states[0], fresh)
-    return jax.device_put(states)
+    return jax.device_put([as_warm_start(own, fresh) for own in states])

@@ -17,30 +17,63 @@ def policy_of(paused: Paused) -> dict[str, Any]:
     return {"params": state.params, "normalizers": state.normalizers, "iteration": state.iteration}
 
 
-class Best(NamedTuple):
-    """Each seed's policy at its best log point. A seed with no score yet has its latest."""
+class Scored(NamedTuple):
+    """A policy for each seed, and its score. Minus infinity is none."""
 
     score: Any
     policy: dict[str, Any]
 
+    def replaced(self, seeds: np.ndarray, other: "Scored") -> "Scored":
+        def choose(new: np.ndarray, old: np.ndarray) -> np.ndarray:
+            return np.where(seeds.reshape(-1, *[1] * (old.ndim - 1)), new, old)
+
+        return jax.tree.map(choose, other, self) if seeds.any() else self
+
+
+class Best(NamedTuple):
+    """Finding each seed's best policy.
+
+    Training episodes score the policies that came before a log point, and the last update may have
+    spoilt the one that is at hand there. So without evaluation, it waits for the episodes after it.
+
+    Attributes:
+        score: Of `policy`.
+        policy: The best of those that are no longer waiting.
+        waiting: The policy at the last log point that had a score.
+    """
+
+    score: Any
+    policy: dict[str, Any]
+    waiting: Scored
+
     @classmethod
     def start(cls, paced: PacedSeeds) -> "Best":
         policy = jax.device_get(paced.placed.copy(policy_of))
-        return cls(np.full(len(policy["iteration"]), -np.inf, np.float32), policy)
+        unscored = Scored(np.full(len(policy["iteration"]), -np.inf, np.float32), policy)
+        return cls(*unscored, unscored)
 
     def updated(self, paced: PacedSeeds) -> "Best":
-        """Call it at a log point. It returns itself if no seed has improved."""
-        metrics = paced.latest()
-        score = np.asarray(metrics.get("eval_return", metrics["episode_return"]), np.float32)
-        improved = (score > self.score) | np.isneginf(self.score)
-        if not improved.any():
-            return self
+        """Call it at a log point."""
+        metrics, best = paced.latest(), Scored(self.score, self.policy)
+        score = np.asarray(metrics[paced.eval_score or paced.score], np.float32)
+        is_scored = np.isfinite(score) & (bool(paced.eval_score) | (metrics["episode_count"] > 0))
+        policy = jax.device_get(paced.placed.copy(policy_of))
+        now = Scored(np.where(is_scored, score, np.float32(-np.inf)), policy)
+        if paced.eval_score:
+            best = best.replaced((now.score > best.score) | np.isneginf(best.score), now)
+            return Best(*best, best)
 
-        def choose(new: Any, old: np.ndarray) -> np.ndarray:
-            return np.where(improved.reshape(-1, *[1] * (old.ndim - 1)), new, old)
+        # It alone has played if one iteration has passed. Otherwise it must do well on both sides.
+        waited = policy["iteration"] - self.waiting.policy["iteration"]
+        earned = np.where(waited == 1, now.score, np.minimum(now.score, self.waiting.score))
+        is_better = is_scored & np.isfinite(self.waiting.score) & (earned >= best.score)
+        best = best.replaced(is_better, Scored(earned, self.waiting.policy))
+        return Best(*best, self.waiting.replaced(is_scored | np.isneginf(self.waiting.score), now))
 
-        policy = jax.tree.map(choose, paced.placed.copy(policy_of), self.policy)
-        return Best(np.fmax(score, self.score), policy)
+    def chosen(self) -> dict[str, Any]:
+        """A seed with no score yet has its latest."""
+        best = Scored(self.score, self.policy)
+        return best.replaced(self.waiting.score >= self.score, self.waiting).policy
 
 
 class Snapshot(NamedTuple):

@@ -20,7 +20,7 @@ from purerl.experiment.config_files import config_as_yaml
 from purerl.experiment.executors import check_executor, train_elsewhere
 from purerl.experiment.grids import Point, grid_points, sharing_a_program
 from purerl.experiment.metrics_csv import unknown_metric, write_metrics
-from purerl.experiment.points import train_here
+from purerl.experiment.points import Save, train_here
 from purerl.experiment.ranking import print_ranking, rank
 from purerl.experiment.runs import distinct_seeds, run_from
 from purerl.experiment.snapshots import Snapshot
@@ -33,9 +33,9 @@ from purerl.training.agents import check_config
 from purerl.training.devices import check_devices
 from purerl.training.loop import TrainResult
 from purerl.training.memory import kept_where_it_fits
-from purerl.training.pacing import PacedSeeds
+from purerl.training.pacing import PacedSeeds, score_names
 from purerl.training.processes import Team
-from purerl.training.replay_room import check_replay_fits
+from purerl.training.room import check_replay_fits, check_room
 from purerl.training.seeds import side_by_side, takes_turns, train_seeds
 
 
@@ -46,7 +46,7 @@ def sweep(
     *,
     directory: PathLike | None = None,
     executor: Any = None,
-    metric: str = "episode_return",
+    metric: str | None = None,
     direction: str = "max",
     resume: Resume = True,
     progress: bool = True,
@@ -61,6 +61,7 @@ def sweep(
         executor: Trains each point as a task. It is anything with `submit(function, *args)`,
             whose return value has `result()`, such as a `RayExecutor`.
         metric: Points rank by its mean over seeds at the last log point, and each `env` apart.
+            None is `episode_return`, or the environment's own `score` if it has one.
         direction: "max" or "min", whichever is better.
         resume: As in `run`, for the points that `directory` already holds.
         progress: Show how far it has come.
@@ -72,6 +73,8 @@ def sweep(
     check_executor(executor)
     resume = checked_resume(resume)
     folder = None if directory is None else as_path("directory", directory)
+    for manifest in sorted(folder.glob(f"*/{folders.RUN}"))[:1] if folder else ():
+        cfg = cfg.replace(**folders.earlier_defaults(manifest.parent, cfg))
     points = grid_points(cfg, grid)
     for point in points:
         check_nothing_unsaved(point.cfg)
@@ -81,7 +84,11 @@ def sweep(
             f"num_devices is above 1 in a sweep of {jax.process_count()} processes; "
             "call it in one, without jax.distributed, and with an executor."
         )
+    if metric is None:
+        scores = {score_names(group[0].cfg)[0] for group in groups}
+        metric = scores.pop() if len(scores) == 1 else "episode_return"
     size = _check_groups(groups, seeds, metric)
+    check_room(size, {"the grid's size": len(points), "the number of seeds": len(seeds)}, None)
     for group in groups if executor is None else ():
         check_devices(group[0].cfg)
 
@@ -102,7 +109,8 @@ def sweep(
                     else train_seeds(point.cfg, seeds, progress=progress)
                 )
         groups = [[point for point in group if point.label not in found] for group in groups]
-        with contextlib.closing(_trained(groups, seeds, executor, progress)) as trained:
+        save = (lambda point, part: _save_point(starts[point.label], [part])) if held else None
+        with contextlib.closing(_trained(groups, seeds, executor, progress, save)) as trained:
             for point, snapshots in trained:
                 if held:
                     _save_point(starts[point.label], snapshots)
@@ -135,12 +143,12 @@ def _check_groups(groups: list[list[Point]], seeds: list[int], metric: str) -> i
 
 
 def _trained(
-    groups: list[list[Point]], seeds: list[int], executor: Any, shown: bool
+    groups: list[list[Point]], seeds: list[int], executor: Any, shown: bool, save: Save | None
 ) -> Generator[tuple[Point, list[Snapshot]], None, None]:
     if executor is not None:
         yield from train_elsewhere(executor, groups, seeds, shown)
         return
-    for point, snapshot in train_here(groups, seeds, shown):
+    for point, snapshot in train_here(groups, seeds, shown, save):
         yield point, [snapshot]
 
 

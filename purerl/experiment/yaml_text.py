@@ -22,9 +22,6 @@ from ruamel.yaml.tag import Tag
 from purerl.core.paths import existing
 
 MAX_BYTES = 1_000_000
-TEXT_IS_QUOTED = "text_is_quoted"
-"""A file with a `format` and without this key was stored with text such as `no` left bare."""
-
 _MAX_EXPANDED = 2 * MAX_BYTES
 _FIELDS_WITH_FREE_TEXT = ("env_options", "demonstrations", "obs_groups")
 _PLAIN_YAML = "write plain YAML, as in `gamma: 0.99`, with ordinary spaces and no tabs"
@@ -50,8 +47,9 @@ class _Constructor(SafeConstructor):
     def construct_document(self, node: Node) -> Any:
         if _expanded_size(node, {}) > _MAX_EXPANDED:
             raise ValueError("its aliases expand to over 2 MB, or without end; write them out")
-        keys = {str(key.value) for key, _ in node.value} if isinstance(node, MappingNode) else ()
-        if "format" in keys and TEXT_IS_QUOTED not in keys:
+        pairs = node.value if isinstance(node, MappingNode) else ()
+        # Format 1 was stored with text such as `no` left bare.
+        if ("format", "1") in [(key.value, value.value) for key, value in pairs]:
             _keep_names_as_text(node)
         for child in _nodes(node):
             if getattr(child, "flow_style", False):

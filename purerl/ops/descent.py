@@ -47,35 +47,36 @@ class Descent:
     ) -> tuple[ByRole, ByRole, Metrics]:
         """One step on `loss(params, batch) -> (loss, terms)` for each entry of `batches`.
 
-        The metrics are the means of the terms, with `grad_norm` and `skipped_update_count`: a
-        gradient that is not finite counts as zero, and is not averaged.
+        A step whose gradient is not finite moves nothing. The metrics are `skipped_update_count`,
+        and the means over the other steps of the terms and of `grad_norm`, or else NaN.
         """
         num_steps = len(jax.tree.leaves(batches)[0])
         optimizers = {role: self._steps(role, opt_state[role], num_steps) for role in params}
 
-        def step(carry: tuple[ByRole, ByRole], inputs: Any) -> tuple[tuple[ByRole, ByRole], Any]:
-            (params, states), (index, batch) = map(dict, carry), inputs
+        def step(carry: tuple[ByRole, ByRole, jax.Array], batch: Any) -> tuple[Any, Metrics]:
+            params, states, taken = dict(carry[0]), dict(carry[1]), carry[2]
             grads, terms = jax.grad(loss, has_aux=True)(params, batch)
             grads = mean_over_shards(grads)
             squared_norms = []
             for role, optimizer in optimizers.items():
                 grad, squared_norm = self._clip(optimizer.gather(grads[role]))
-                updates, states[role] = optimizer.update(grad, states[role], params[role], index)
+                updates, states[role] = optimizer.update(grad, states[role], params[role], taken)
                 params[role] = optax.apply_updates(params[role], updates)
                 squared_norms.append(squared_norm)
             norm = jnp.sqrt(sum(squared_norms))
-            return (params, states), terms | {"grad_norm": norm}
+            stepped = params, states, taken + 1
+            return _chosen(jnp.isfinite(norm), stepped, carry), terms | {"grad_norm": norm}
 
-        start = params, {role: optimizer.start for role, optimizer in optimizers.items()}
-        inputs = jnp.arange(num_steps, dtype=jnp.uint32), batches
-        (params, states), terms = jax.lax.scan(step, start, inputs)
-        opt_state = {role: optimizers[role].finish(states[role]) for role in states}
+        start = params, {role: x.start for role, x in optimizers.items()}, jnp.uint32(0)
+        (params, states, taken), terms = jax.lax.scan(step, start, batches)
+        opt_state = {role: optimizers[role].finish(states[role], taken) for role in states}
 
         finite = jnp.isfinite(terms["grad_norm"])
         weights = finite / jnp.maximum(finite.sum(dtype=jnp.float32), 1)
 
         def average(term: jax.Array) -> jax.Array:
-            return jnp.where(finite, term.reshape(num_steps, -1).mean(1) * weights, 0).sum()
+            mean = jnp.where(finite, term.reshape(num_steps, -1).mean(1) * weights, 0).sum()
+            return jnp.where(taken > 0, mean, jnp.nan)
 
         metrics = mean_over_shards({name: average(term) for name, term in terms.items()})
         return params, opt_state, metrics | {"skipped_update_count": (~finite).sum()}
@@ -86,7 +87,7 @@ class Descent:
         """One step of those roles on `loss(params) -> (loss, aux)`.
 
         After `aux` come the checks: whether the step was `finite`, and `grad_norm` if clipping is
-        on. A gradient that is not finite counts as zero.
+        on. A step that is not finite moves nothing.
         """
         moving = {role: params[role] for role in roles}
         (value, aux), grads = jax.value_and_grad(lambda p: loss(params | p), has_aux=True)(moving)
@@ -103,16 +104,17 @@ class Descent:
         params, opt_state = dict(params), dict(opt_state)
         for role in roles:
             optimizer = self._optimizer(role)
-            updates, opt_state[role] = optimizer.update(grads[role], opt_state[role], params[role])
-            params[role] = optax.apply_updates(params[role], updates)
+            before = params[role], opt_state[role]
+            updates, stepped = optimizer.update(grads[role], opt_state[role], params[role])
+            after = optax.apply_updates(params[role], updates), stepped
+            params[role], opt_state[role] = _chosen(checked["finite"], after, before)
         return params, opt_state, aux, checked
 
     def _clip(self, grads: Any) -> tuple[Any, jax.Array]:
         squared_norm = sum_of_squares(grads)
-        limit, finite = self.max_grad_norm, jnp.isfinite(squared_norm)
-        norm = jnp.sqrt(squared_norm)
+        limit, norm = self.max_grad_norm, jnp.sqrt(squared_norm)
         scale = 1.0 if limit is None else jnp.where(norm > limit, limit / norm, 1.0)
-        grads = jax.tree.map(lambda g: jnp.where(finite, g * scale, 0).astype(g.dtype), grads)
+        grads = jax.tree.map(lambda g: (g * scale).astype(g.dtype), grads)
         return grads, jnp.asarray(squared_norm, jnp.float32)
 
     def _steps(self, role: str, state: Any, num_steps: int) -> AdamSteps | OptaxSteps:
@@ -129,6 +131,10 @@ class Descent:
                 "return an optax optimiser, such as optax.adam(rate)."
             )
         return optimizer
+
+
+def _chosen(condition: jax.Array, new: Any, old: Any) -> Any:
+    return jax.tree.map(lambda x, y: jnp.where(condition, x, y), new, old)
 
 
 def _for_each_role(name: str, value: Any, roles: tuple[str, ...], like: dict[str, str]) -> ByRole:

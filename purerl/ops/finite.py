@@ -30,8 +30,11 @@ def valid_transitions(rollout: Rollout) -> tuple[jax.Array, jax.Array]:
 
 
 def row_weights(valid: jax.Array) -> jax.Array:
-    """With these, a plain mean over rows and shards is the mean over the valid rows."""
-    return valid * valid.size / jnp.maximum(mean_over_shards(valid.sum(dtype=jnp.float32)), 1)
+    """With these, a plain mean over rows and shards is the mean over the valid rows.
+
+    With none they are NaN, so that the step is skipped and its loss does not read as 0.
+    """
+    return valid * valid.size / mean_over_shards(valid.sum(dtype=jnp.float32))
 
 
 def zero_nonfinite(tree: Any) -> Any:

@@ -9,6 +9,9 @@ from purerl.ops.shards import sum_over_shards
 _EPSILON = 1e-8
 _MAX_DEVIATIONS = 10.0
 
+# An update that would multiply a variance by over the first of these adds only the second times it.
+_WILD_GROWTH, _ALLOWED_GROWTH = 100.0, 8.0
+
 
 class Moments(struct.PyTreeNode):
     """The mean and variance of each feature. The count is a float, since it outgrows an int32."""
@@ -43,18 +46,39 @@ class Moments(struct.PyTreeNode):
         return cls(mean=rough_mean + correction, variance=variance, count=count)
 
     def update(self, data: jax.Array, valid: jax.Array) -> "Moments":
-        """Take in the valid rows, by the pooling formula of Chan, Golub and LeVeque."""
+        """Take in the valid rows, by the pooling formula of Chan, Golub and LeVeque.
+
+        A wild value would flatten its feature for the rest of the run, so no update may raise a
+        deviation much over tenfold. A true change of scale is followed within a few updates.
+        """
         batch = Moments.of(data, valid)
-        count = self.count + batch.count
+        old = self._without_wild_start(batch, valid.size)
+        count = old.count + batch.count
         share = batch.count / jnp.maximum(count, 1.0)
-        shift = batch.mean - self.mean
-        mean = self.mean + share * shift
-        variance = (1 - share) * (self.variance + share * shift * shift) + share * batch.variance
+        shift = batch.mean - old.mean
+        growth = share * ((1 - share) * shift * shift + batch.variance)
+        # A feature that has been constant has no scale but its size.
+        scale = jnp.where(old.variance > 0, old.variance + _EPSILON, jnp.maximum(old.mean**2, 1))
+        is_wild = (growth > _WILD_GROWTH * scale) & (old.count > 0)
+        allowed = jnp.where(is_wild, _ALLOWED_GROWTH * scale / jnp.where(is_wild, growth, 1), 1)
+        mean = old.mean + share * shift * jnp.sqrt(allowed)
+        variance = (1 - share) * old.variance + allowed * growth
         usable = jnp.isfinite(variance)  # Finite data can still overflow when squared.
         return Moments(
             mean=jnp.where(usable, mean, self.mean),
             variance=jnp.where(usable, variance, self.variance),
             count=count,
+        )
+
+    def _without_wild_start(self, batch: "Moments", rows: int) -> "Moments":
+        """The first data had nothing to be judged by, so it is judged by what comes next."""
+        ours, theirs = (jnp.square(x.mean) + x.variance for x in (self, batch))
+        factor = 1e4 if rows >= 32 else 1e8  # A few rows may all be small by chance.
+        is_early = (self.count > 0) & (self.count <= jnp.maximum(4 * batch.count, 64))
+        is_wild = is_early & (theirs > 0) & (ours > factor * theirs)
+        return self.replace(
+            mean=jnp.where(is_wild, batch.mean, self.mean),
+            variance=jnp.where(is_wild, theirs, self.variance),
         )
 
     @property

@@ -54,12 +54,12 @@ class OptaxSteps:
     def update(self, grads: Any, carry: Any, params: Any, step: jax.Array) -> tuple[Any, Any]:
         return self.optimizer.update(grads, carry, params)
 
-    def finish(self, carry: Any) -> Any:
+    def finish(self, carry: Any, taken: jax.Array) -> Any:
         return carry
 
 
 class AdamSteps:
-    """`optax.adam(rate)` for `num_steps` steps, with the same state before and after.
+    """`optax.adam(rate)` for up to `num_steps` steps, with the same state before and after.
 
     In between, the moments are one vector and the bias corrections a table. That leaves few
     enough kernels for XLA to keep a step on one CPU thread; handing over costs more than it gains.
@@ -79,8 +79,8 @@ class AdamSteps:
         updates, carry = _adam_step(self._rate, self._corrections[step], grads, *carry)
         return self._packing.unpack(updates), carry
 
-    def finish(self, carry: Any) -> Any:
+    def finish(self, carry: Any, taken: jax.Array) -> Any:
         adam, *rest = self._state
         mu, nu = map(self._packing.unpack, carry)
-        count = jnp.minimum(adam.count, 2**31 - 1 - self._num_steps) + self._num_steps
+        count = jnp.minimum(adam.count, 2**31 - 1 - self._num_steps) + taken.astype(jnp.int32)
         return (adam._replace(count=count, mu=mu, nu=nu), *rest)

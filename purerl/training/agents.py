@@ -10,6 +10,7 @@ import numpy as np
 from purerl.core.agent import Agent, Metrics, TrainState
 from purerl.core.config import Config, hyperparameters
 from purerl.core.env import EnvSpec
+from purerl.core.hooks import check_hooks_were_called
 from purerl.core.rollout import STEP_REWARDS, Rollout, Row
 from purerl.core.space_values import as_arrays, conformed
 from purerl.core.standard_spaces import (
@@ -22,17 +23,28 @@ from purerl.core.standard_spaces import (
 from purerl.envs.contract import checked_action
 from purerl.envs.registry import env_of
 from purerl.networks.inputs import batch_shape
+from purerl.ops.packing import size_in_bytes
 from purerl.ops.returns import discounted_sum
 from purerl.training.programs import program
-from purerl.training.replay_room import check_replay_fits
+from purerl.training.room import (
+    check_replay_fits,
+    check_room,
+    check_settings_fit,
+    largest_settings,
+    naming_overflows,
+)
 
 
 def make_agent(cfg: Config) -> Agent:
     """The agent that `make_train` trains, for people who write their own loop."""
     check_config(cfg)
+    check_settings_fit(cfg)
     spec = env_of(cfg).spec
     cfg._check_env(standard_spec(spec))
-    check_replay_fits(fresh_state.eval_shape(spec, cfg), devices=1)
+    with naming_overflows(lambda: largest_settings(cfg)):
+        fresh = fresh_state.eval_shape(spec, cfg)
+    check_replay_fits(fresh, devices=1)
+    check_room(size_in_bytes(fresh), largest_settings(cfg))
     return scheduled_agent(cfg, spec)
 
 
@@ -81,6 +93,7 @@ def scheduled_agent(cfg: Config, spec: EnvSpec) -> Agent:
             # As a correction, which keeps what a wrapper has added to the reward.
             rollout = rollout.replace(reward=rollout.reward - late)
         updated, metrics = at(state.iteration).update(inside(state), rollout, key)
+        check_hooks_were_called(cfg)
         if (outside := count_outside(standard.observation_space, rollout.obs)) is not None:
             metrics = metrics | {"outside_space_count": outside}
         return updated.replace(spec=state.spec, iteration=state.iteration + 1), metrics

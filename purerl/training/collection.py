@@ -8,14 +8,19 @@ import jax
 from purerl.core import checks
 from purerl.core.rollout import Rollout, Row
 from purerl.core.space_values import check_within
+from purerl.core.spaces import zeros
 from purerl.core.steps import Step, chain
 from purerl.envs.batch import BatchState, EnvBatch
 from purerl.envs.checked_host import CheckedHost, Sight
 from purerl.envs.contract import checked_action
 from purerl.envs.hosts import check_not_traced
 from purerl.envs.registry import open_env
+from purerl.ops.packing import size_in_bytes
 from purerl.ops.predraw import unroll_predrawn
 from purerl.training import host_steps
+from purerl.training.room import check_room
+
+_LEAST_BYTES_A_ROW = 10
 
 
 def collect(
@@ -37,7 +42,14 @@ def rollout(
     `HostEnv` has its own `num_envs`.
     """
     num_steps, num_envs = checks.count("num_steps", num_steps), checks.count("num_envs", num_envs)
+    sizes = {"num_steps": num_steps, "num_envs": num_envs}
+    check_room(num_steps * num_envs * _LEAST_BYTES_A_ROW, sizes)
     opened, key = open_env(env, {}, num_envs), checks.random_key("key", key)
+    row_bytes = _LEAST_BYTES_A_ROW + 2 * size_in_bytes(zeros(opened.spec.observation_space))
+    check_room(
+        num_steps * (opened.num_envs if isinstance(opened, CheckedHost) else num_envs) * row_bytes,
+        sizes,
+    )
 
     def act(memory: None, row: Row, key: jax.Array) -> tuple[None, Row]:
         keys = jax.random.split(key, len(row["first"]))

@@ -14,19 +14,21 @@ from flax import struct
 from purerl.core.agent import Metrics, TrainState
 from purerl.core.config import Config
 from purerl.core.env import EnvSpec
-from purerl.core.rollout import Rollout
+from purerl.core.rollout import METRICS, Rollout
 from purerl.envs.batch import EnvBatch
 from purerl.envs.checked import CheckedEnv
-from purerl.ops.episodes import Episodes
+from purerl.ops.blanks import with_trouble_exposed
+from purerl.ops.episodes import Episodes, env_metrics
 from purerl.ops.keys import iteration_keys, light_key, standard_key
-from purerl.ops.lanes import same_in_every_lane
 from purerl.ops.shards import shard_key
 from purerl.ops.tally import Tally
+from purerl.ops.wild_rewards import tamed
 from purerl.training.agents import scheduled_agent
 from purerl.training.collection import collect
 from purerl.training.evaluation import play_episodes
 from purerl.training.programs import program
 from purerl.training.shares import share_of
+from purerl.training.warm_starts import warm_started
 
 
 class RunState(struct.PyTreeNode):
@@ -38,6 +40,7 @@ class RunState(struct.PyTreeNode):
         env_state: The batch of environments, or None for a simulator outside JAX.
         key: The run's key. Each iteration folds its own number into it.
         episodes: The tally behind the episode metrics.
+        largest_rewards: The sizes of the two largest so far, by which a wild one is known.
     """
 
     state: TrainState
@@ -45,6 +48,7 @@ class RunState(struct.PyTreeNode):
     env_state: Any
     key: jax.Array
     episodes: Episodes
+    largest_rewards: jax.Array
 
 
 class TrainResult(NamedTuple):
@@ -87,30 +91,29 @@ def fresh_run(
     agent_key, env_key, run_key = jax.random.split(light_key(key), 3)
     state = agent.init(agent_key)
     if warm is not None:
-        state = state.replace(params=warm.params, normalizers=warm.normalizers)
+        state = warm_started(cfg, state, warm)
     memory, episodes = agent.init_memory(cfg.num_envs), Episodes.start(cfg.num_envs)
-    return RunState(state, memory, None, standard_key(run_key), episodes), env_key
+    largest = jnp.zeros(2, jnp.float32)
+    return RunState(state, memory, None, standard_key(run_key), episodes, largest), env_key
 
 
 @program(static_argnums=0)
 def advance_run(env: CheckedEnv, cfg: Config, run: RunState) -> tuple[RunState, Metrics]:
-    clock = same_in_every_lane(run.state.iteration)
-    run = run.replace(state=run.state.replace(iteration=clock))
-    tally, stop = empty_tally(env, cfg, run), next_log_point(cfg, clock)
+    tally, stop = empty_tally(env, cfg, run), next_log_point(cfg, run.state.iteration)
     run, tally = iterate_until(env, cfg, run, tally, stop)
     episodes, metrics = report(env, cfg, run, tally)
     return run.replace(episodes=episodes), metrics
 
 
 def empty_tally(env: CheckedEnv, cfg: Config, run: RunState) -> Tally:
-    return jax.tree.map(jnp.zeros_like, _iterate.eval_shape(env, cfg, run)[1])
+    return jax.tree.map(jnp.zeros_like, iterate_once.eval_shape(env, cfg, run)[1])
 
 
 def iterate_until(
     env: CheckedEnv, cfg: Config, run: RunState, tally: Tally, stop: jax.Array
 ) -> tuple[RunState, Tally]:
     def iterate(loop: tuple[RunState, Tally]) -> tuple[RunState, Tally]:
-        run, tally = _iterate(env, cfg, loop[0])
+        run, tally = iterate_once(env, cfg, loop[0])
         return run, jax.tree.map(jnp.add, loop[1], tally)
 
     return jax.lax.while_loop(lambda loop: loop[0].state.iteration < stop, iterate, (run, tally))
@@ -124,17 +127,19 @@ def report(env: CheckedEnv, cfg: Config, run: RunState, tally: Tally) -> tuple[E
         key = iteration_keys(run.key, run.state.iteration)[2]
         played = play_episodes(env, cfg.eval_episodes, True, cfg, run.state, key)
         metrics["eval_return"] = played.returns.mean()
+        if env.score is not None:
+            metrics[f"eval_{env.score}"] = played.extras[env.score].mean()
     return episodes, metrics
 
 
 def summarize(cfg: Config, run: RunState, tally: Tally) -> tuple[Episodes, Metrics]:
     episodes, metrics = run.episodes.report()
     timesteps = run.state.iteration.astype(jnp.float32) * float(cfg.num_envs * cfg.num_steps)
-    return episodes, metrics | {"timesteps": timesteps, **tally.report()}
+    return episodes, with_trouble_exposed(metrics | {"timesteps": timesteps, **tally.report()})
 
 
 @program(static_argnums=0)
-def _iterate(env: CheckedEnv, cfg: Config, run: RunState) -> tuple[RunState, Tally]:
+def iterate_once(env: CheckedEnv, cfg: Config, run: RunState) -> tuple[RunState, Tally]:
     cfg = share_of(cfg)
     agent, envs = scheduled_agent(cfg, env.spec), EnvBatch(env, cfg.num_envs)
     collect_key, update_key, _ = map(shard_key, iteration_keys(run.key, run.state.iteration))
@@ -151,9 +156,12 @@ def learn(
 ) -> tuple[RunState, Tally]:
     """The half of an iteration that is the same wherever the rollout comes from."""
     agent = scheduled_agent(cfg, spec)
-    state, metrics = agent.update(run.state, rollout, key)
-    run = run.replace(state=state, episodes=run.episodes.add(rollout))
-    return run, Tally.of(metrics, agent.metric_weights(metrics))
+    largest, reward = tamed(run.largest_rewards, rollout.reward)
+    extras = {name: x for name, x in rollout.extras.items() if name != METRICS}
+    state, metrics = agent.update(run.state, rollout.replace(reward=reward, extras=extras), key)
+    run = run.replace(state=state, episodes=run.episodes.add(rollout), largest_rewards=largest)
+    own, weights = env_metrics(rollout)
+    return run, Tally.of(metrics | own, agent.metric_weights(metrics) | weights)
 
 
 def _num_logs(cfg: Config) -> int:

@@ -11,8 +11,12 @@ from purerl.core import checks
 from purerl.core.agent import Metrics, TrainState
 from purerl.core.config import Config
 from purerl.envs.checked_host import CheckedHost
-from purerl.envs.registry import env_of
+from purerl.envs.hosts import is_host
+from purerl.envs.registry import checked_env, env_of
+from purerl.ops.blanks import with_blanks_as_nan
+from purerl.ops.packing import size_in_bytes
 from purerl.training.agents import fresh_state
+from purerl.training.alarms import Alarms, check_largest_rewards
 from purerl.training.host_loop import report_shapes, start_on_host
 from purerl.training.loop import Paused, RunState, log_points, report
 from purerl.training.on_host import CutShort
@@ -20,12 +24,12 @@ from purerl.training.pausing import MAX_LOGS_A_CALL, start_run
 from purerl.training.placement import place
 from purerl.training.processes import Team
 from purerl.training.progress import Progress
-from purerl.training.replay_room import check_replay_fits
+from purerl.training.room import check_replay_fits, check_room, largest_settings
 from purerl.training.sharding import with_shard_axis
 from purerl.training.stacking import join_logs
 from purerl.training.train import train_for_any_machine
 
-Callback = Callable[[RunState, Metrics], bool | None]
+Callback = Callable[[RunState, Metrics], Any]
 
 _SECONDS_A_SLICE = 1.5
 
@@ -52,6 +56,7 @@ class PacedSeeds:
         team: The processes that share the runs.
         iteration: How far every lane has come.
         stopped: Whether the callback has asked to stop.
+        score, eval_score: See `score_names`.
         failure: What a simulator outside JAX raised. The run is whole, and goes no further.
     """
 
@@ -74,6 +79,7 @@ class PacedSeeds:
         self.team.together(lambda: train_for_any_machine(cfg))
         self._env = env_of(cfg)
         self.check_memory(copied=callback is not None)
+        self.score, self.eval_score = score_names(cfg)
 
         self._callback, self._log_points = callback, log_points(cfg)
         self._trace_options = trace_options
@@ -81,7 +87,7 @@ class PacedSeeds:
         is_shown = checks.flag("progress", progress) and self.team.is_leader
         self._progress = Progress(cfg.num_iterations * self._steps, is_shown)
         self._history: list[History] = []
-        self._slice, self._compiled = 1, False
+        self._slice, self._compiled, self._alarms = 1, False, Alarms()
         self.iteration, self.stopped = 0, False
         self.failure: BaseException | None = None
 
@@ -106,9 +112,16 @@ class PacedSeeds:
     def check_memory(self, *, copied: bool) -> None:
         fresh = fresh_state.eval_shape(self._env.spec, self._cfg)
         devices = 1 if isinstance(self._env, CheckedHost) else None  # Those cannot form groups.
-        self.team.together(
-            lambda: check_replay_fits(fresh, len(self._seeds), copied=copied, devices=devices)
-        )
+        runs, logs = len(self._seeds), min(self._cfg.num_logs, self._cfg.num_iterations)
+
+        def check() -> None:
+            check_replay_fits(fresh, runs, copied=copied, devices=devices)
+            paused, metrics = self.shapes()
+            each = (1 + copied) * size_in_bytes(paused) + logs * size_in_bytes(metrics)
+            seeds = {"the number of seeds": runs} if runs > 1 else {}
+            check_room(runs * each, seeds | largest_settings(self._cfg), devices)
+
+        self.team.together(check)
 
     def shapes(self) -> tuple[Paused, Metrics]:
         """Of one lane, and of its metrics at a log point."""
@@ -155,9 +168,12 @@ class PacedSeeds:
         self._slice = self.team.highest(int(np.clip(fitting, 1, min(16 * self._slice, 2**30))))
         self.iteration = stop
 
-        logs = History(ahead[ahead <= stop] * self._steps, metrics)
+        logs = History(ahead[ahead <= stop] * self._steps, with_blanks_as_nan(metrics))
         if len(logs.steps):
+            self._alarms.check(logs.metrics)
             logs = self._record(logs)
+        if stop >= self._cfg.num_iterations:
+            check_largest_rewards(np.asarray(self.placed.copy(lambda x: x.run.largest_rewards)))
         self._progress.show(self.steps, self.latest().get("episode_return"))
         return logs if len(logs.steps) else None
 
@@ -165,7 +181,7 @@ class PacedSeeds:
         """Call it after a slice that paused at a log point."""
         if self._callback is not None and self.failure is None:
             run_state = self.placed.copy(lambda paused: paused.run)
-            stops = self.team.together(lambda: bool(self._callback(run_state, self.latest())))
+            stops = self.team.together(lambda: _stops(self._callback(run_state, self.latest())))
             self.stopped = bool(self.team.highest(stops))
 
     def latest(self) -> Metrics:
@@ -185,3 +201,21 @@ class PacedSeeds:
             self._history = [self.history().with_metrics(known)]
         self._history.append(logs.with_metrics(known))
         return self._history[-1]
+
+
+def score_names(cfg: Config) -> tuple[str, str | None]:
+    """The metrics by which policies compare: in training, and in any evaluation."""
+    own = None if is_host(cfg.env) else checked_env(cfg.env, cfg.env_options).score
+    training = "episode_return" if own is None else f"env/final/{own}"
+    return training, f"eval_{own or 'return'}" if cfg.eval_episodes else None
+
+
+def _stops(answer: Any) -> bool:
+    """Only True does: a callback may end in a call that returns anything, as a logger's does."""
+    if not (isinstance(answer, bool) or (checks.is_array(answer) and answer.dtype == bool)):
+        return False
+    if np.size(answer) != 1:
+        raise ValueError(
+            f"callback returns flags of shape {np.shape(answer)}; return one, as from .all()."
+        )
+    return bool(answer)

@@ -13,6 +13,7 @@ from purerl.ops.keys import is_key
 from purerl.training.agents import check_config
 from purerl.training.loop import TrainResult
 from purerl.training.pacing import Callback, PacedSeeds
+from purerl.training.room import check_seed_count
 from purerl.training.stacking import stack, stack_metrics, take_lanes
 
 # JAX drops the upper bits of a larger seed, so two seeds could give one run.
@@ -72,7 +73,9 @@ def seed_list(cfg: Config, seeds: Any) -> list[int]:
     if isinstance(seeds, jax.Array) and (is_key(seeds) or seeds.dtype == np.uint32):
         raise ValueError("seeds holds random keys; give a number of seeds, or a list of integers.")
     if not isinstance(seeds, Iterable) or getattr(seeds, "ndim", None) == 0:
-        return list(range(checks.count("seeds", seeds)))
+        seeds = range(checks.count("seeds", seeds))
+    if isinstance(seeds, range):
+        check_seed_count(max((seeds.stop - seeds.start) // seeds.step, 0))
     listed = [checks.whole(0)(f"seeds[{index}]", seed) for index, seed in enumerate(seeds)]
     if not listed or max(listed) > _MAX_SEED:
         raise ValueError(f"seeds is {seeds!r}; give one or more seeds from 0 to {_MAX_SEED}.")

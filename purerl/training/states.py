@@ -7,18 +7,14 @@ import numpy as np
 
 from purerl.core.agent import TrainState, check_single
 
+REMEDY = "use the spaces, networks and normalize_ settings that the state was trained with"
+
 
 def check_fit(state: Any, expected: TrainState) -> None:
     """Refuse a state whose parameters and normalisers are not shaped like `expected`'s."""
-    remedy = "use the spaces, networks and normalize_ settings that the state was trained with"
     for field in ("params", "normalizers"):
         trees = getattr(check_single(state), field), getattr(expected, field)
-        check_shapes(f"state.{field}", *trees, remedy)
-
-
-def as_warm_start(state: TrainState) -> TrainState:
-    """Without what a warm start drops, which may be large and laid out for other devices."""
-    return state.replace(opt_state={}, extras={})
+        check_shapes(f"state.{field}", *trees, REMEDY)
 
 
 def check_shapes(name: str, tree: Any, expected: Any, remedy: str) -> None:

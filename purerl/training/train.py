@@ -1,5 +1,6 @@
 """`make_train`: a config as a function from a key to a finished run."""
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -12,7 +13,11 @@ from purerl.envs.checked import CheckedEnv
 from purerl.envs.checked_host import CheckedHost
 from purerl.envs.hosts import check_not_traced, is_host
 from purerl.envs.registry import env_of
+from purerl.ops.blanks import with_blanks_as_nan
+from purerl.ops.lanes import common_iteration
+from purerl.ops.packing import size_in_bytes
 from purerl.training.agents import check_config
+from purerl.training.alarms import Alarms
 from purerl.training.devices import check_devices
 from purerl.training.host_loop import HostRun, start_on_host
 from purerl.training.loop import (
@@ -21,15 +26,26 @@ from purerl.training.loop import (
     TrainResult,
     advance_run,
     init_run,
+    iterate_once,
     log_points,
+    report,
     whole_run,
 )
 from purerl.training.programs import kept
-from purerl.training.replay_room import check_replay_fits, check_replay_fits_in_lanes
+from purerl.training.room import (
+    check_replay_fits,
+    check_room,
+    check_settings_fit,
+    check_under_vmap,
+    largest_settings,
+    naming_overflows,
+    working_bytes,
+)
 from purerl.training.sharding import check_shards_agree, on_shards, with_shard_axis
 from purerl.training.shares import check_shares, share_of
 from purerl.training.stacking import stack_metrics
-from purerl.training.states import as_warm_start, check_fit, check_shapes
+from purerl.training.states import check_shapes
+from purerl.training.warm_starts import as_warm_start
 
 
 class Train:
@@ -45,14 +61,20 @@ class Train:
         self.is_outdated = False
         cfg._check_env(standard_spec(env.spec))
         # Tracing is what checks that the agent fits the environment.
-        self._fresh = self._shapes(jax.eval_shape(jax.random.key, 0))
-        check_replay_fits(self._fresh.state, devices=cfg.num_devices)
+        with naming_overflows(partial(largest_settings, cfg)):
+            self._fresh = self._shapes(jax.eval_shape(jax.random.key, 0))
+            self._bytes = size_in_bytes(self._fresh)
+            self._check_room(1)
+            needs = [working_bytes(traced.jaxpr.jaxpr) for traced in self._programs()]
+        self._bytes = max(self._bytes, cfg.num_devices * max(needs, default=0))
+        self._check_room(1)
         # jit remembers functions by identity, and each access would make a new bound method.
         vars(self).update(init=self.init, advance=self.advance)
 
     def __call__(self, key: jax.Array, state: TrainState | None = None) -> TrainResult:
         """`init`, then `advance` once for each log point."""
-        return self._current()._train(key, state)
+        result = self._current()._train(key, state)
+        return result._replace(metrics=_inspected(result.metrics))
 
     def init(self, key: jax.Array, state: TrainState | None = None) -> RunState:
         """A run at its start. From a `state` it keeps the parameters and the normalisers."""
@@ -61,8 +83,8 @@ class Train:
     def advance(self, run_state: RunState) -> tuple[RunState, Metrics]:
         """Train up to the next log point, with this config's hyper-parameters.
 
-        The run may come from any config that differs only in leaves. Under `vmap`, all runs must
-        be at the same iteration. Past the end, schedules keep their last values.
+        The run may come from any config that differs only in leaves. Under `vmap`, runs that are at
+        different iterations are refused. Past the end, schedules keep their last values.
         """
         if not isinstance(run_state, RunState):
             raise TypeError(
@@ -72,7 +94,9 @@ class Train:
         remedy = "change only rates and coefficients, or start again from its state with train.init"
         train = self._current()
         check_shapes("run_state", run_state, train._fresh, remedy)
-        return train._advance(run_state)
+        state = run_state.state.replace(iteration=common_iteration(run_state.state.iteration))
+        run_state, metrics = train._advance(run_state.replace(state=state))
+        return run_state, _inspected(metrics)
 
     def _current(self) -> "Train":
         """Itself, unless an object or a file of its config has changed since it was made."""
@@ -92,16 +116,28 @@ class Train:
         shard = init_run.eval_shape(self._env, self._cfg, key, None)
         return with_shard_axis(shard, self._cfg.num_devices)
 
+    def _programs(self) -> list[jax.stages.Traced]:
+        """Those that need the most memory. Training finds them traced already."""
+        env, cfg = self._env, self._cfg
+        run = init_run.eval_shape(env, cfg, jax.eval_shape(jax.random.key, 0), None)
+        iteration = iterate_once.trace(env, cfg, run)
+        if not cfg.eval_episodes:
+            return [iteration]
+        return [iteration, report.trace(env, cfg, *iteration.out_info)]
+
+    def _check_room(self, runs: int) -> None:
+        check_replay_fits(self._fresh.state, runs, devices=self._cfg.num_devices)
+        lanes = {"the number of vmapped runs": runs} if runs > 1 else {}
+        check_room(runs * self._bytes, lanes | largest_settings(self._cfg), self._cfg.num_devices)
+
     def _advance(self, run_state: RunState) -> tuple[RunState, Metrics]:
         return on_shards(advance_run, self._env, self._cfg, run_state)
 
     def _checked(self, key: Any, state: TrainState | None) -> tuple[jax.Array, TrainState | None]:
         if state is not None:
-            check_fit(state, self._fresh.state)
-            state = as_warm_start(state)
+            state = as_warm_start(state, self._fresh.state)
         key = checks.random_key("key", key)
-        inputs = jax.tree.leaves((key, self._cfg, state))
-        check_replay_fits_in_lanes(self._fresh.state, self._cfg.num_devices, inputs)
+        check_under_vmap(self._check_room, jax.tree.leaves((key, self._cfg, state)))
         return key, state
 
 
@@ -119,6 +155,9 @@ class HostTrain(Train):
     def _shapes(self, key: Any) -> RunState:
         fresh, self._tally = start_on_host.eval_shape(self._env, self._cfg, key, None)
         return fresh
+
+    def _programs(self) -> list[jax.stages.Traced]:
+        return []
 
     def _start(self, key: Any, state: TrainState | None) -> Paused:
         check_not_traced((key, state))
@@ -152,7 +191,7 @@ def train_for_any_machine(cfg: Config) -> Train:
             f"num_devices is {cfg.num_devices}, and env is {cfg.env!r}, a simulator outside JAX, "
             "which cannot be sharded; leave it out."
         )
-    cfg = cfg._pinned()
+    check_settings_fit(cfg := cfg._pinned())
     env = env_of(cfg)
     kind = HostTrain if isinstance(env, CheckedHost) else Train
     if checks.is_traced(cfg):
@@ -169,6 +208,14 @@ def train_for_any_machine(cfg: Config) -> Train:
 @kept
 def _remembered(cfg: Config, env: CheckedEnv | CheckedHost) -> list[Train]:
     return []
+
+
+def _inspected(metrics: Metrics) -> Metrics:
+    """Inside a user's `jit`, the metrics themselves must tell."""
+    if checks.is_traced(metrics) or not all(x.is_fully_addressable for x in metrics.values()):
+        return metrics
+    Alarms().check(on_host := with_blanks_as_nan(jax.device_get(metrics)))
+    return jax.device_put(on_host) if jax.debug_nans.value else metrics
 
 
 def _check_sharded(env: CheckedEnv, cfg: Config) -> None:

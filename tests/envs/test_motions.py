@@ -3,10 +3,12 @@ import json
 import jax
 import numpy as np
 import pytest
+from scipy.spatial.transform import Rotation
 
 from purerl.envs.humanoid import clip_files, skeleton
 from purerl.envs.humanoid.clip_files import SHIPPED, read_clip
 from purerl.envs.humanoid.clip_timing import Clip
+from purerl.envs.humanoid.kinematics import frame
 from purerl.envs.humanoid.motions import Motions
 from tests.envs.test_humanoid import DATA, KEY, body_poses, close, needs_samples
 
@@ -170,3 +172,14 @@ def test_a_wrong_text_is_named(frames, message, tmp_path):
     (tmp_path / "clip.txt").write_text(json.dumps({"Frames": frames}))
     with pytest.raises(ValueError, match=f"clip.txt.*{message}"):
         read_clip(tmp_path / "clip.txt")
+
+
+def test_a_joints_spin_is_exact_where_its_hinges_line_up():
+    turns = Rotation.from_euler("y", [[90]] * 2, degrees=True) * Rotation.from_rotvec(
+        [[0, 0, 0], [0.01, 0, 0]]
+    )
+    quaternions = np.tile([1.0, 0, 0, 0], (2, 9, 1))
+    quaternions[:, 1] = turns.as_quat(scalar_first=True)
+    motions = Motions([Clip("", 30, np.ones((2, 3)), quaternions, np.zeros((2, 4)))], [1], 0)
+    spins = jax.jit(lambda: frame(*motions.with_spins(0, 0.0)))()[65:68]
+    close(spins, [0.3, 0, 0])

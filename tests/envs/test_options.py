@@ -63,3 +63,27 @@ def test_a_wrong_plan_is_named():
 
     with pytest.raises(ValueError, match=r"Short.plan gives shape \(2,\); give \(3,\)"):
         purerl.make_train(tiny(Short(Constant(), [3])))
+
+
+@pytest.mark.parametrize(
+    ("change", "factor"),
+    [
+        (lambda step: step.replace(reward=step.reward - 3), 1),
+        (lambda step: step.replace(reward=0.5 * step.reward + 1), 0.5),
+        (lambda step: step.replace(reward=jnp.minimum(step.reward, 1)), 0),
+        (
+            lambda step: step.replace(
+                reward=2 * step.reward, extras={"step_rewards": 2 * step.extras["step_rewards"]}
+            ),
+            2,
+        ),
+    ],
+)
+def test_a_wrapper_that_scales_the_reward_scales_each_steps(change, factor):
+    class Changed(purerl.Wrapper):
+        def step(self, key, state, action):
+            state, step = self.env.step(key, state, action)
+            return state, change(step)
+
+    rows = purerl.rollout(Changed(Waits(Constant(limit=9), [2, 3])), always(0), KEY, 1)
+    assert rows["step_rewards"].ravel().tolist() == [factor, factor, 0]

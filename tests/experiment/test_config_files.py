@@ -75,7 +75,7 @@ def test_other_spellings(load, line, fields):
         (HEAD + "gamma.x: 1", "gamma has no entry 'x'"),
         (HEAD + "schedules: {gamma: linaer}", "Did you mean 'linear'"),
         (HEAD + "schedules: {gamma: {kind: linear, ned: 1}}", "Did you mean 'end'"),
-        (HEAD + "format: 2", "upgrade purerl"),
+        (HEAD + "format: 3", "upgrade purerl"),
         (HEAD + "gamma: !!python/object/apply:os.getcwd []", "line 3: could not determine"),
         (f"algorithm: pop\nenv: {ENV}", "Did you mean 'ppo'"),
         (f"env: {ENV}", "algorithm is missing"),

@@ -66,7 +66,7 @@ def test_a_flipped_byte_or_a_cut_in_any_file_is_named(item):
 
 
 def test_a_newer_format_is_not_taken_for_damage(tmp_path):
-    write_item(tmp_path / "item", {"format": 2}, TREE)
+    write_item(tmp_path / "item", {"format": 3}, TREE)
     with pytest.raises(ValueError, match="upgrade purerl") as raised:
         read_item(tmp_path / "item")
     assert raised.type is ValueError

@@ -8,6 +8,7 @@ import pytest
 from matplotlib import pyplot
 
 import purerl
+from tests.probes import Constant
 
 FORMAT_1 = Path(__file__).parent / "format_1"
 
@@ -37,3 +38,50 @@ def test_a_format_1_run_of_seeds_in_turn_loads_and_goes_on(tmp_path):
     assert purerl.make_agent(cfg).value(state, np.ones(4)) == pytest.approx(2.81678, rel=1e-4)
     result = purerl.run(cfg.replace(total_timesteps=64), folder, 2, resume=True)
     assert result.metrics["timesteps"].tolist() == [[32, 64]] * 2
+
+
+class Planes(Constant):
+    """An image with its channels first, which format 1 took for its rows."""
+
+    observation_space = purerl.Box(0, 1, (2, 5, 5))
+
+    def observe(self, time):
+        return np.arange(50, dtype=np.float32).reshape(2, 5, 5) * (1 + time) / 300
+
+    def __repr__(self):
+        return "Planes"
+
+
+def with_images(steps):
+    sizes = {"num_envs": 2, "num_steps": 4, "hidden_sizes": (), "conv_layers": [[1, 2, 1]]}
+    return purerl.A2CConfig(env=Planes(), total_timesteps=steps, **sizes)
+
+
+def driving(steps):
+    sizes = {"num_envs": 1, "num_steps": 8, "num_minibatches": 1, "num_epochs": 1}
+    sizes |= {"hidden_sizes": (), "discriminator_hidden_sizes": (), "discriminator_steps": 1}
+    options = {"max_episode_steps": 20}
+    return purerl.GAILConfig(
+        env="purerl/Roundabout", env_options=options, total_timesteps=steps, **sizes
+    )
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_format_1_run_keeps_reading_its_images_as_it_did(tmp_path):
+    folder = shutil.copytree(FORMAT_1.with_name("format_1_images"), tmp_path / "run")
+    cfg, state = purerl.load(folder, cfg=with_images(16))
+    assert purerl.make_agent(cfg).value(state, cfg.env.observe(1)) == pytest.approx(
+        3.49594, rel=1e-4
+    )
+    for steps in (24, 32):
+        result = purerl.run(with_images(steps), folder, resume=True, progress=False)
+    assert result.metrics["value_loss"][0, -1] == pytest.approx(0.918958, rel=1e-3)
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_format_1_run_keeps_its_defaults_and_gains_the_new_metrics(tmp_path):
+    folder = shutil.copytree(FORMAT_1.with_name("format_1_driving"), tmp_path / "run")
+    metrics = purerl.run(driving(32), folder, resume=True, progress=False).metrics
+    assert metrics["imitation_reward"][0, -1] == pytest.approx(0.623757, rel=1e-3)
+    assert np.isnan(metrics["env/final/completed"][0]).tolist() == [True, True, False, False]
+    assert purerl.load(folder)[0].action_noise == 0

@@ -23,6 +23,7 @@ from purerl.experiment import export
 from purerl.ops.moments import Moments
 from purerl.training.agents import fresh_state
 from tests.probes import Aim, tiny
+from tests.random_spaces import random_env
 from tests.test_package import ROOT, python_blocks
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Read as onnxruntime starts.
@@ -205,7 +206,7 @@ def test_the_shipped_amp_policy_exports_from_the_command_line(tmp_path, monkeypa
     assert_reproduces(cfg, state, "policy.onnx")
 
     facts = session_of("policy.onnx").get_modelmeta().custom_metadata_map
-    assert (facts["format"], facts["algorithm"], facts["env"]) == ("1", "amp", "purerl/Humanoid")
+    assert (facts["format"], facts["algorithm"], facts["env"]) == ("2", "amp", "purerl/Humanoid")
     for name in ("observation_space", "action_space"):
         assert json.loads(facts[name])["shape"] == list(getattr(state.spec, name).shape)
 
@@ -337,3 +338,28 @@ def test_mistakes_are_named_before_anything_is_compiled(tmp_path, monkeypatch, c
         purerl.export_onnx(cfg, state, "a.onnx")
     assert not compilations
     assert sorted(os.listdir()) == ["file", "folder.onnx"]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_model_takes_and_gives_the_values_of_nested_spaces(seed, tmp_path):
+    env = random_env(seed)
+    cfg = PPO(env=env, num_envs=1, hidden_sizes=(8,))
+    state = jax.jit(purerl.make_agent(cfg).init)(jax.random.key(0))
+    # Large weights, so that actions reach their bounds.
+    state = state.replace(params=jax.tree.map(lambda x: 300 * x, state.params))
+    session = session_of(purerl.export_onnx(cfg, state, tmp_path / "policy.onnx"))
+
+    def named(name, tree):
+        paths = jax.tree.leaves_with_path(tree)
+        return {
+            f"{name}.{jax.tree_util.keystr(k, simple=True, separator='.')}": x for k, x in paths
+        }
+
+    obs = env.reset()[0]
+    expected = purerl.make_policy(cfg, state)(obs)
+    feed = {name: np.asarray(x)[None] for name, x in named("obs", obs).items()}
+    found = [x[0, ...] for x in session.run(list(named("action", expected)), feed)]
+    env.step(jax.tree.unflatten(jax.tree.structure(expected), found))
+    for ours, theirs in zip(found, jax.tree.leaves(expected), strict=True):
+        assert ours.dtype == theirs.dtype
+        np.testing.assert_allclose(ours, theirs, atol=1e-4)

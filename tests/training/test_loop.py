@@ -173,3 +173,19 @@ def test_it_runs_with_x64(env):
         state, metrics = purerl.train_seeds(cfg, 1)
         assert all_finite((state, metrics))
         assert {leaf.dtype for leaf in jax.tree.leaves(state.params)} == {np.dtype("float32")}
+
+
+def test_an_environments_metrics_are_means_over_steps_and_over_episodes_ends():
+    class Timed(Constant):
+        score = "time"
+
+        def step(self, key, time, action):
+            time, step = super().step(key, time, action)
+            return time, step.replace(metrics={"time": time, "lap_count": 1})
+
+    cfg = tiny(Timed(limit=24), total_timesteps=3 * 64, eval_episodes=1)
+    metrics = purerl.make_train(cfg)(KEY).metrics
+    assert metrics["env/time"].tolist() == [8.5, 12.5, 16.5]
+    np.testing.assert_array_equal(metrics["env/final/time"], [np.nan, 24, 24])
+    assert metrics["env/lap_count"].tolist() == [1, 1, 1]
+    assert metrics["eval_time"].tolist() == [24] * 3

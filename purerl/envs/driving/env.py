@@ -48,6 +48,7 @@ class Driving(Env):
     action_space = Box(-1.0, 1.0, (1,))
     max_episode_steps: int
     render_fps = 15
+    score = "completed"  # A crash ends the penalties, so the return prefers drivers who crash.
     data_digest = ""  # Of the track files, by which a resumed run knows them.
 
     def __init__(
@@ -97,7 +98,9 @@ class Driving(Env):
 
         reward = jnp.where(seen[1:, 0].min() < _TOO_CLOSE, _PENALTY, _SPEED_REWARD * before.speed)
         state = DriveState(ego, jnp.int32(traffic), seen, time, has_collided, squared_error)
-        return state, TimeStep(self._observe(seen), reward, terminated, arrived, extras)
+        metrics = {"completed": extras["completed"], "collided": has_collided}
+        obs = self._observe(seen)
+        return state, TimeStep(obs, reward, terminated, arrived, extras, metrics=metrics)
 
     def others(self, ego: Vehicles, traffic: jax.Array) -> tuple[Vehicles, jax.Array]:
         """Some vehicles, and which of them are there with the ego."""

@@ -80,7 +80,7 @@ def posture(qpos: jax.Array) -> jax.Array:
     return _ahead(qpos, body_poses(qpos)[0] - qpos[:3])
 
 
-def frame(qpos: jax.Array, qvel: jax.Array) -> jax.Array:
+def frame(qpos: jax.Array, qvel: jax.Array, spins: jax.Array | None = None) -> jax.Array:
     """Isaac Gym's 105 numbers. The simulator and the clips both come through here.
 
     Any difference in convention between the two would let the discriminator win for free.
@@ -92,7 +92,8 @@ def frame(qpos: jax.Array, qvel: jax.Array) -> jax.Array:
         for index, body in enumerate(BODIES)
         if body.joint
     ]
-    spins = rotations.spin_of_hinges(angles[TRIPLES], rates[TRIPLES])
+    if spins is None:
+        spins = rotations.spin_of_hinges(angles[TRIPLES], rates[TRIPLES])
     return jnp.concatenate(
         [
             qpos[2:3],

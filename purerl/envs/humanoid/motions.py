@@ -49,6 +49,10 @@ class Motions:
 
     def at(self, clip: Any, time: Any) -> tuple[jax.Array, jax.Array]:
         """`qpos, qvel`, with the joints as they are in the clip, even beyond their ranges."""
+        return self.with_spins(clip, time)[:2]
+
+    def with_spins(self, clip: Any, time: Any) -> tuple[jax.Array, jax.Array, jax.Array]:
+        """Also the ball joints' angular velocities, which `qvel` loses where hinges line up."""
         start, count, fps = (jnp.asarray(x)[clip] for x in (self._starts, self._counts, self._fps))
 
         def neighbours(table: Any, place: jax.Array, length: jax.Array) -> tuple[jax.Array, ...]:
@@ -73,6 +77,7 @@ class Motions:
         return (
             jnp.concatenate([position, turns[0], by_hinge(triples, angles)]),
             jnp.concatenate([velocity, spin, by_hinge(triple_rates, rates)]),
+            spins.reshape(-1, 3),
         )
 
 

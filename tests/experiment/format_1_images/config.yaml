@@ -1,0 +1,39 @@
+format: 1
+algorithm: a2c
+env: {$python: Planes}
+env_options: {}
+total_timesteps: 16
+num_envs: 2
+num_steps: 4
+gamma: 0.99
+learning_rate: 0.001
+max_grad_norm: 0.5
+hidden_sizes: []
+activation: tanh
+conv_layers:
+- [1, 2, 1]
+obs_groups: {}
+normalize_obs: true
+networks: {}
+optimizer: null
+schedules: {}
+num_logs: 100
+eval_episodes: 0
+num_devices: 1
+compute_dtype: float32
+num_epochs: 1
+num_minibatches: 1
+gae_lambda: 0.95
+entropy_coef: 0.01
+value_coef: 0.5
+normalize_advantages: true
+normalize_value: true
+normalize_reward: false
+desired_kl: null
+recurrent: null
+memory_size: 64
+critic_hidden_sizes: null
+critic_epochs: null
+initialization: orthogonal
+policy_coef: 1.0
+spectral_norm: false

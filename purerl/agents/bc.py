@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import jax
 import jax.numpy as jnp
 
-from purerl.agents.demonstrations import check_demonstrations
+from purerl.agents.demonstrations import check_demonstrations, paths_of
 from purerl.agents.features import FeatureSource
 from purerl.core.agent import Agent, Metrics, TrainState
 from purerl.core.config import Config, Count
@@ -38,6 +38,9 @@ class BCConfig(Config):
     def build(self, spec: EnvSpec) -> Agent:
         agent = _Cloning(self, spec)
         return Agent(init=agent.init, act=agent.act, update=agent.update, value=agent.value)
+
+    def _files(self) -> Any:
+        return super()._files(), paths_of(self.demonstrations)
 
     def _check_env(self, spec: EnvSpec) -> None:
         FeatureSource(spec, self.demonstrations, use_own=False).check()

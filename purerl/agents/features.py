@@ -1,6 +1,5 @@
 """What is imitated: the environment's own features, or else observations and actions."""
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,18 +7,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from purerl.agents.demonstrations import PAIRS
-from purerl.core import checks
+from purerl.agents.demonstration_axes import Misfit
+from purerl.agents.demonstration_records import as_records
+from purerl.agents.demonstration_rows import RowReader
+from purerl.agents.demonstrations import named_records
 from purerl.core.env import EnvSpec
 from purerl.core.rollout import DEMONSTRATIONS, FEATURES, FEATURES_VALID, Rollout
-from purerl.core.spaces import Box, Discrete, Space, category_range
+from purerl.core.spaces import Box, Space
+from purerl.core.standard_spaces import to_standard_action, to_standard_obs
 from purerl.networks.inputs import network_input
 from purerl.networks.views import MASK
-from purerl.ops.actions import from_env_units
 from purerl.ops.finite import finite_rows
 
-# Of the action space's radius. A policy's unclipped draws stay within it, and other units do not.
-_FARTHEST_ACTION = 10
+_SAMPLE_SIZE = 251  # Of a function's rows, to check. A prime, which no axis of a space resembles.
 
 
 class FeatureSource:
@@ -36,10 +36,8 @@ class FeatureSource:
         self._is_given = demonstrations is not None
         self._source = spec.demonstrations if demonstrations is None else demonstrations
         self._is_in_rollouts = self.has_own and isinstance(self._source, str)
-        self.spaces: Any = {
-            "obs": _without_mask(spec.observation_space),
-            "action": spec.action_space,
-        }
+        self.spaces: Any = _pair_of(spec)
+        self._own_spaces = _pair_of(spec.origin or spec)
         self.rows_an_action = 1
         if self.has_own:
             own, valid = spec.extras[FEATURES], spec.extras.get(FEATURES_VALID, False)
@@ -50,11 +48,16 @@ class FeatureSource:
                 )
             self.rows_an_action = np.shape(valid)[0]
             self.spaces = jax.tree.map(lambda x: Box(-np.inf, np.inf, x.shape[1:]), own)
+            self._own_spaces = self.spaces
+        self._read = RowReader(self._own_spaces, of_features=self.has_own)
 
     def check(self) -> None:
         if self._is_in_rollouts:
             return
         jax.eval_shape(lambda key: self.of_expert(key, 3), jax.eval_shape(jax.random.key, 0))
+        has_categories = not all(isinstance(x, Box) for x in jax.tree.leaves(self.spaces))
+        if callable(self._source) and (self._is_given or has_categories):
+            self._called(jax.random.key(0), _SAMPLE_SIZE)  # In training, its values are traced.
 
     def of_policy(self, rollout: Rollout) -> tuple[Any, jax.Array]:
         """Rows as `[T, N, K]`, for the K simulator steps of each action, and which are real."""
@@ -65,6 +68,11 @@ class FeatureSource:
             rows, valid = jax.tree.map(lambda x: x[:, :, None], pairs), True
         shape = jax.tree.leaves(rows)[0].shape[:3]
         return rows, valid & finite_rows(rows, shape)
+
+    def nonfinite_steps(self, rollout: Rollout) -> jax.Array:
+        """As `[T, N]`, the actions with a row that happened and is not finite."""
+        happened = rollout[FEATURES_VALID].astype(bool) if self.has_own else True
+        return (happened & ~self.of_policy(rollout)[1]).any(-1)
 
     def of_expert(self, key: jax.Array, count: int, rollout: Rollout | None = None) -> Any:
         if self._is_in_rollouts:
@@ -81,30 +89,19 @@ class FeatureSource:
                 "'action', an .npz file of those, or an expert's purerl.rollout."
             )
         if callable(self._source):
-            rows = self._laid_out(self._source(key, count))
-            if (given := len(jax.tree.leaves(rows)[0])) != count:
-                raise ValueError(f"demonstrations(key, {count}) gives {given} rows; give {count}.")
-            return rows
+            return self._in_standard_form(self._called(key, count))
         if not self._is_given:
             raise ValueError("env.demonstrations is not a method; make it `(key, n) -> n rows`.")
-        layouts = self._source.layouts
-        use_pairs = PAIRS in layouts and not (self.has_own and FEATURES in layouts)
-        rows = self._laid_out(layouts[PAIRS if use_pairs else FEATURES])
-        rows = jax.tree.map_with_path(_with_whole_categories, self.spaces, rows)
-        if not self.has_own and isinstance(space := self.spaces["action"], Box):
-            rows["action"] = _within(space, rows["action"])
+        rows = jax.tree.map(jnp.asarray, self._read(named_records(self._source)))
         # The barrier keeps XLA from computing on all of the constants as it compiles.
-        return _draw(key, count, jax.lax.optimization_barrier(jax.tree.map(jnp.asarray, rows)))
+        return self._in_standard_form(_draw(key, count, jax.lax.optimization_barrier(rows)))
 
     def as_input(self, row: Any, *, as_set: bool) -> jax.Array:
         """One array: categories one-hot, and the action after the observation or each row of it."""
         x = network_input(self.spaces, None, row)
         if not isinstance(x, dict):
             return x
-        parts = [
-            *jax.tree.leaves({k: x[k] for k in x if k != "action"}),
-            *jax.tree.leaves(x.get("action")),
-        ]
+        parts = jax.tree.leaves([{k: x[k] for k in x if k != "action"}, x.get("action")])
         if as_set and parts[0].ndim == 2:
             rest = [
                 jnp.broadcast_to(part.ravel(), (len(parts[0]), part.size)) for part in parts[1:]
@@ -112,43 +109,37 @@ class FeatureSource:
             return jnp.concatenate([parts[0], *rest], -1)
         return jnp.concatenate([part.ravel() for part in parts])
 
-    def _laid_out(self, rows: Any) -> Any:
-        if isinstance(rows, tuple) and len(rows) == 2:
-            rows = {"obs": rows[0], "action": rows[1]}
-        if isinstance(rows, Mapping) and "obs" in rows:
-            rows = {**rows, "obs": _without_mask(rows["obs"])}
-        elif isinstance(self.spaces, dict) and not isinstance(rows, Mapping):
-            rows = self._split(rows)
-
-        def fits(space: Space, x: Any) -> bool:
-            return np.shape(x)[1:] == space.shape or math.prod(np.shape(x)[1:]) == 1 == math.prod(
-                space.shape
-            )
-
-        is_alike = checks.same_structure(rows, self.spaces)
-        if not (is_alike and jax.tree.all(jax.tree.map(fits, self.spaces, rows))):
-            shapes = jax.tree.map(lambda x: np.shape(x)[1:], rows)
-            wanted = jax.tree.map(lambda x: x.shape, self.spaces)
+    def _called(self, key: jax.Array, count: int) -> Any:
+        name = f"{'env.' * (not self._is_given)}demonstrations(key, {count})"
+        given = self._source(key, count)
+        if self.has_own and isinstance(given, Mapping) and isinstance(self.spaces, dict):
+            given = {FEATURES: given} if given.keys() >= self.spaces.keys() else given
+        try:
+            rows = self._read([(name, as_records(name, given))])
+        except Misfit as misfit:
+            if self._is_given:
+                raise
             raise ValueError(
-                f"demonstrations has rows of shape {shapes}; for this environment, give {wanted}."
-                if self._is_given
-                else f"The environment's demonstrations have rows of shape {shapes}, and this "
-                f"algorithm needs {wanted}; give your own, or change env_options to match. "
-                "For driving, that is observation='set' and target_speeds=None."
-            )
-        return jax.tree.map(lambda space, x: x.reshape(-1, *space.shape), self.spaces, rows)
+                f"The environment's demonstrations do not suit this algorithm. {misfit} Give your "
+                "own, or change env_options to match. For driving, that is observation='set' and "
+                "target_speeds=None."
+            ) from None
+        if (found := len(jax.tree.leaves(rows)[0])) != count:
+            raise ValueError(f"{name} gives {found} rows; give {count}.")
+        return jax.tree.map(jnp.asarray, rows)
 
-    def _split(self, table: Any) -> Any:
-        """Columns of the flat observation and then of the action, whose category may be one-hot."""
-        obs, action = self.spaces.get("obs"), self.spaces.get("action")
-        if not (isinstance(obs, Space) and isinstance(action, Space) and np.ndim(table) == 2):
-            return table
-        left, right = table[:, : math.prod(obs.shape)], table[:, math.prod(obs.shape) :]
-        if isinstance(action, Discrete) and right.shape[1] == action.n > 1:
-            right = right.argmax(1)[:, None]
-        if right.shape[1] != math.prod(action.shape):
-            return table
-        return {"obs": left.reshape(-1, *obs.shape), "action": right.reshape(-1, *action.shape)}
+    def _in_standard_form(self, rows: Any) -> Any:
+        if self.has_own:
+            return rows
+        action = to_standard_action(self._own_spaces["action"], rows["action"])
+        return {
+            "obs": to_standard_obs(self._own_spaces["obs"], rows["obs"]),
+            "action": jax.tree.map(_clipped, self.spaces["action"], action),
+        }
+
+
+def _pair_of(spec: EnvSpec) -> dict[str, Any]:
+    return {"obs": _without_mask(spec.observation_space), "action": spec.action_space}
 
 
 def _draw(key: jax.Array, count: int, rows: Any) -> Any:
@@ -160,24 +151,6 @@ def _without_mask(obs: Any) -> Any:
     return {k: x for k, x in obs.items() if k != MASK} if isinstance(obs, Mapping) else obs
 
 
-def _within(space: Box, action: np.ndarray) -> np.ndarray:
-    """Clipped as the policy's are, or the discriminator would know the expert by that alone."""
-    is_far = space.bounded & (abs(np.asarray(from_env_units(space, action))) > _FARTHEST_ACTION)
-    for row in np.argwhere(is_far)[:1]:
-        raise ValueError(
-            f"demonstrations['action'] has {action[tuple(row)]:g} in row {row[0]}, and the space "
-            f"is {space}; give actions in the environment's units."
-        )
-    return np.clip(action, space.low, space.high, dtype=np.float32)
-
-
-def _with_whole_categories(path: Any, space: Space, x: np.ndarray) -> np.ndarray:
-    if isinstance(space, Box):
-        return x
-    is_wrong = (x < 0) | (x >= category_range(space)[1]) | (x % 1 != 0)
-    for row in np.argwhere(is_wrong)[:1]:
-        raise ValueError(
-            f"demonstrations{jax.tree_util.keystr(path)} has {x[tuple(row)]} in row {row[0]}, "
-            f"and the space is {space}; number the categories from 0."
-        )
-    return x.astype(np.int32)
+def _clipped(part: Space, action: jax.Array) -> jax.Array:
+    """As the policy's are, or the discriminator would know the expert by that alone."""
+    return jnp.clip(action, part.low, part.high) if isinstance(part, Box) else action

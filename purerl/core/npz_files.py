@@ -1,30 +1,72 @@
-"""Reading users' .npz files, with no pickles and within a limit."""
+"""Reading users' .npz and .npy files, with no pickles and within a limit."""
 
+import contextlib
+import tokenize
 import zipfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
+
+_DAMAGE = (
+    *(ValueError, EOFError, MemoryError, OSError, RuntimeError, SyntaxError, TypeError),
+    *(zipfile.BadZipFile, zlib.error, tokenize.TokenError),
+)
 
 
 def read_npz(
     path: Path, max_bytes: int, is_wanted: Callable[[str], bool], remedy: str
 ) -> dict[str, Any]:
     """Every name in the file. Arrays that are not wanted stay unread, and are None."""
-    try:
-        with zipfile.ZipFile(path) as archive:
-            size = sum(entry.file_size for entry in archive.infolist())
-        if size <= max_bytes:
-            with np.load(path, allow_pickle=False) as file:
-                return {name: np.asarray(file[name]) if is_wanted(name) else None for name in file}
-    except (ValueError, zipfile.BadZipFile, zlib.error, EOFError, MemoryError, OSError) as error:
-        raise ValueError(f"{path} cannot be read ({error}); {remedy}.") from None
+    arrays: dict[str, Any] = {}
+    with _naming_damage(path, remedy), zipfile.ZipFile(path) as archive:
+        if (size := unpacked_size(path)) <= max_bytes:
+            for entry in archive.namelist():
+                name = entry.removesuffix(".npy")
+                arrays[name] = None
+                if name != entry and is_wanted(name):
+                    with archive.open(entry) as file:
+                        arrays[name] = _read_array(file, repr(name))
+            return arrays
     raise too_large(path, size, max_bytes)
 
 
-def too_large(path: Path, size: int, max_bytes: int) -> ValueError:
+def read_npy(path: Path, max_bytes: int, remedy: str) -> np.ndarray:
+    if (size := path.stat().st_size) > max_bytes:
+        raise too_large(path, size, max_bytes)
+    with _naming_damage(path, remedy), path.open("rb") as file:
+        return _read_array(file, "it")
+
+
+def unpacked_size(path: Path) -> int:
+    with contextlib.suppress(*_DAMAGE), zipfile.ZipFile(path) as archive:
+        return sum(entry.file_size for entry in archive.infolist())
+    return path.stat().st_size
+
+
+def too_large(path: Path | str, size: int, max_bytes: int) -> ValueError:
     return ValueError(
         f"{path} holds {size / 1e6:,.0f} MB; cut it to at most {max_bytes / 1e6:,.0f} MB."
     )
+
+
+def _read_array(file: IO[bytes], name: str) -> np.ndarray:
+    try:
+        return np.lib.format.read_array(file, allow_pickle=False)
+    except ValueError as error:
+        if "allow_pickle=False" not in str(error):
+            raise
+        raise ValueError(
+            f"{name} holds Python objects, such as a dict or episodes of unequal length, and "
+            "pickles are never loaded"
+        ) from None
+
+
+@contextlib.contextmanager
+def _naming_damage(path: Path, remedy: str) -> Iterator[None]:
+    try:
+        yield
+    except _DAMAGE as error:
+        raise ValueError(f"{path} cannot be read ({error}); {remedy}.") from None

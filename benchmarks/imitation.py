@@ -10,8 +10,7 @@ from benchmarks.table import print_table
 
 EPISODES = 20
 EXPERTS = {"CartPole": "ppo-cartpole", "Pendulum": "sac-pendulum"}
-# A deterministic expert's actions are told from a sampling policy's by their precision alone.
-ACTION_NOISE = {"Pendulum": 1.0}
+LEARNERS = {"GAIL": purerl.GAILConfig, "behaviour cloning": purerl.BCConfig}
 KEY = jax.random.key(0)
 
 
@@ -23,7 +22,7 @@ def first_episodes(env, policy, count):
     return {"obs": rows.obs[first], "action": rows.action[first]}, rows.reward[first].sum() / count
 
 
-def imitate(task, seeds):
+def imitate(task, learners, seeds):
     cfg = purerl.preset(EXPERTS[task])
     env, state = purerl.make_env(cfg.env), jax.jit(purerl.make_train(cfg))(KEY).state
     expert = purerl.make_policy(cfg, state)
@@ -31,12 +30,8 @@ def imitate(task, seeds):
     _, lowest = first_episodes(env, lambda obs, key: env.action_space.sample(key), 128)
     highest = purerl.evaluate(cfg, state, jax.random.key(1)).returns.mean()
 
-    shown = {"env": cfg.env, "demonstrations": demonstrations}
-    gail = purerl.GAILConfig(**shown)
-    learners = {"GAIL": gail, "behaviour cloning": purerl.BCConfig(**shown)}
-    if noise := ACTION_NOISE.get(task):
-        learners[f"GAIL, action_noise={noise}"] = gail.replace(action_noise=noise)
-    for name, cfg in learners.items():
+    for name in learners:
+        cfg = LEARNERS[name](env=cfg.env, demonstrations=demonstrations)
         states = purerl.train_seeds(cfg, seeds).state
         played = jax.vmap(lambda x, cfg=cfg: purerl.evaluate(cfg, x, jax.random.key(1)))(states)
         shares = (played.returns.mean(1) - lowest) / (highest - lowest)
@@ -53,4 +48,7 @@ def imitate(task, seeds):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, nargs="+", default=range(5))
-    print_table([row for task in EXPERTS for row in imitate(task, parser.parse_args().seeds)])
+    parser.add_argument("--tasks", nargs="+", choices=EXPERTS, default=list(EXPERTS))
+    parser.add_argument("--learners", nargs="+", choices=LEARNERS, default=list(LEARNERS))
+    args = parser.parse_args()
+    print_table([row for task in args.tasks for row in imitate(task, args.learners, args.seeds)])

@@ -30,6 +30,7 @@ class AMPConfig(ImitationConfig):
 
     imitation_reward_coef: Coefficient = 2.0
     gradient_penalty_coef: Annotated[float | None, checks.optional(checks.non_negative)] = 5.0
+    action_noise: Annotated[float | None, checks.optional(checks.non_negative)] = 0.0
 
     adversarial_loss: Annotated[str, checks.one_of("cross_entropy", "least_squares")] = (
         "cross_entropy"

@@ -6,18 +6,20 @@ from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from purerl.agents.features import FeatureSource
 from purerl.core import spaces
 from purerl.core.agent import Metrics, TrainState
 from purerl.core.env import EnvSpec
 from purerl.core.rollout import RESET_ONLY, Rollout
+from purerl.core.standard_spaces import split_action
 from purerl.networks.deep_sets import DeepSets
 from purerl.networks.mlp import MLP
 from purerl.networks.precision import product_in
 from purerl.networks.roles import check_size, hidden_layers
 from purerl.ops.descent import Descent
-from purerl.ops.finite import row_weights, zero_nonfinite
+from purerl.ops.finite import finite_rows, row_weights, zero_nonfinite
 from purerl.ops.lanes import lane_by_lane_on_cpu
 from purerl.ops.moments import Moments
 from purerl.ops.replay import Replay
@@ -32,6 +34,7 @@ ROLE = "discriminator"
 class Discriminator:
     def __init__(self, cfg: "ImitationConfig", spec: EnvSpec) -> None:
         self.cfg, self.source = cfg, FeatureSource(spec, cfg.demonstrations)
+        self._amounts = split_action(spec.action_space)[1]
         sizes, activation = cfg.discriminator_hidden_sizes, hidden_layers(cfg)[1]
         built_in: Any = MLP(sizes, activation, 1, initialization=cfg.initialization)
         if row_sizes := cfg.discriminator_row_sizes:
@@ -46,10 +49,13 @@ class Discriminator:
         )
 
     def add_to(self, state: TrainState, key: jax.Array) -> TrainState:
-        blank = self._as_input(spaces.zeros(self.source.spaces))
+        # Only its shape: `vmap` may call `init_module` again, after this trace has ended.
+        blank = jax.eval_shape(self._as_input, spaces.zeros(self.source.spaces))
 
         def init_module(key: jax.Array) -> Any:
-            logit, variables = self._module.init_with_output(key, blank)
+            logit, variables = self._module.init_with_output(
+                key, jnp.zeros(blank.shape, blank.dtype)
+            )
             check_size(ROLE, logit, 1, "one logit")
             return {ROLE: dict(variables.get("params", {}))}
 
@@ -79,15 +85,16 @@ class Discriminator:
         cfg, size = self.cfg, self.cfg.discriminator_batch_size
         draw_key, expert_key, noise_key = jax.random.split(key, 3)
         state, valid = self._remember(state, seen, valid.ravel()), valid.ravel()
-        weight = row_weights(valid)
         if size is not None:
             count = cfg.discriminator_steps * size
-            chosen = jax.random.choice(draw_key, len(seen), (count,), p=weight)
-            seen, weight = seen[chosen], jnp.float32(valid[chosen])
+            chosen = jax.random.choice(draw_key, len(seen), (count,), p=jnp.float32(valid))
+            seen, valid = seen[chosen], valid[chosen]
+        weight = row_weights(valid)  # NaN if no row is valid, which skips the steps.
         expert = self._inputs(self.source.of_expert(expert_key, len(seen), rollout), noise_key)
         if cfg.normalize_features:
-            both = jnp.concatenate([seen, expert]), jnp.tile(weight > 0, 2)
-            moments = state.normalizers["features"].update(*both)
+            both = jnp.concatenate([seen, expert])
+            is_sound = jnp.tile(valid & finite_rows(expert, valid.shape), 2)
+            moments = state.normalizers["features"].update(zero_nonfinite(both), is_sound)
             state = state.replace(normalizers=state.normalizers | {"features": moments})
 
         ours = [(seen, weight)]
@@ -148,11 +155,24 @@ class Discriminator:
         return logits.ravel().astype(jnp.float32)
 
     def _inputs(self, rows: Any, key: jax.Array) -> jax.Array:
-        layout = self.source.spaces
-        if isinstance(layout, dict) and isinstance(layout.get("action"), spaces.Box):
-            noise = jax.random.normal(key, rows["action"].shape, jnp.float32)
-            rows = rows | {"action": rows["action"] + self.cfg.action_noise * noise}
+        def with_noise(part: spaces.Space, x: jax.Array) -> jax.Array:
+            if not isinstance(part, spaces.Box):
+                return x
+            return x + self._noise_deviation(part) * jax.random.normal(key, x.shape, jnp.float32)
+
+        if isinstance(layout := self.source.spaces, dict) and "action" in layout:
+            rows = rows | {"action": jax.tree.map(with_noise, layout["action"], rows["action"])}
         return jax.vmap(self._as_input)(rows)
+
+    def _noise_deviation(self, seen: spaces.Box) -> Any:
+        if self.cfg.action_noise is not None:
+            return self.cfg.action_noise
+        if self._amounts is None or self._amounts.shape != seen.shape:
+            return 0.0  # A feature that is not the policy's action, and has no known range.
+        # To a policy, an entry with no bounds spans -1 to 1.
+        box = self._amounts
+        low, high = np.where(box.bounded, box.low, -1), np.where(box.bounded, box.high, 1)
+        return np.float32(high - low) / 4
 
     def _normalized(self, state: TrainState, x: jax.Array) -> jax.Array:
         return state.normalizers["features"].as_input(x) if self.cfg.normalize_features else x

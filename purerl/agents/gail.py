@@ -13,13 +13,19 @@ class GAILConfig(ImitationConfig):
 
     Attributes:
         imitation_reward: "positive" is softplus(-logit), which also pays for staying alive.
-            "logit" is -logit, which is 0 where the two sides look alike.
+            "logit" is -logit, which is 0 where the two sides look alike. None is "positive", and
+            an episode that terminates goes on earning its last reward, so that it is not put off.
     """
 
-    imitation_reward: Annotated[str, checks.one_of("positive", "logit")] = "positive"
+    imitation_reward: Annotated[str | None, checks.optional(checks.one_of("positive", "logit"))] = (
+        None
+    )
 
     def judge(self, policy_logit: jax.Array, expert_logit: jax.Array) -> jax.Array:
         return (jax.nn.softplus(-policy_logit) + jax.nn.softplus(expert_logit)) / 2
 
     def reward(self, logit: jax.Array) -> jax.Array:
-        return jax.nn.softplus(-logit) if self.imitation_reward == "positive" else -logit
+        return -logit if self.imitation_reward == "logit" else jax.nn.softplus(-logit)
+
+    def _repeats_last_reward(self) -> bool:
+        return self.imitation_reward is None

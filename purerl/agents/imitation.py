@@ -8,7 +8,7 @@ from typing import Annotated, Any, ClassVar
 import jax
 import jax.numpy as jnp
 
-from purerl.agents.demonstrations import check_demonstrations
+from purerl.agents.demonstrations import check_demonstrations, paths_of
 from purerl.agents.discriminator import ROLE, Discriminator, as_it_stood, own_part, with_roles
 from purerl.agents.features import FeatureSource
 from purerl.agents.ppo import PPOConfig
@@ -18,19 +18,19 @@ from purerl.core.config import Coefficient, Count, Flag, Fraction, Sizes
 from purerl.core.env import EnvSpec
 from purerl.core.rollout import Rollout
 from purerl.networks.views import MASK
-from purerl.ops.finite import zero_nonfinite
 from purerl.ops.norms import sum_of_squares
 from purerl.ops.returns import discounted_count, discounted_sum
 
 _BY_ROLE = "networks", "learning_rate", "optimizer"
+_LONGEST_HORIZON = 1000  # In steps, for a gamma of 1 or nearly so.
 
 
 class ImitationConfig(PPOConfig):
     """The fields of the algorithms that learn a reward. They differ in its `judge` and `reward`.
 
     Attributes:
-        demonstrations: The expert's rows: arrays, an .npz file, a `Rollout`, or `fn(key, n)`. None
-            is the environment's own.
+        demonstrations: The expert's rows: arrays, episodes, files, a `Rollout`, or `fn(key, n)`.
+            None is the environment's own.
         task_reward_coef: The weight of the environment's reward.
         imitation_reward_coef: The weight of the learned reward.
         discriminator_steps: Its gradient steps in each iteration.
@@ -40,6 +40,7 @@ class ImitationConfig(PPOConfig):
         discriminator_weight_decay: Times a parameter, it is added to that parameter's gradient.
         gradient_penalty_coef: The weight of its squared slope at the expert's rows. None is off.
         action_noise: The deviation of noise on the continuous actions that it sees, on both sides.
+            A number is in the environment's units. None is a quarter of each entry's range.
         normalize_features: Standardise what it sees by the running moments of both sides.
         actor_rate_decay: The factor on the actor's learning rate after each iteration.
     """
@@ -53,7 +54,7 @@ class ImitationConfig(PPOConfig):
     discriminator_row_sizes: Sizes = ()
     discriminator_weight_decay: Coefficient = 0.0
     gradient_penalty_coef: Annotated[float | None, checks.optional(checks.non_negative)] = None
-    action_noise: Coefficient = 0.0
+    action_noise: Annotated[float | None, checks.optional(checks.non_negative)] = None
     normalize_features: Flag = True
     actor_rate_decay: Fraction = 1.0
 
@@ -85,11 +86,18 @@ class ImitationConfig(PPOConfig):
         """On the discriminator's parameters."""
         return self.discriminator_weight_decay * sum_of_squares(params) / 2
 
+    def _repeats_last_reward(self) -> bool:
+        """Whether a terminated episode goes on earning what its last row did."""
+        return False
+
     def _replay_size(self) -> int:
         return 0
 
     def _reads_env_demonstrations(self) -> bool:
         return self.demonstrations is None
+
+    def _files(self) -> Any:
+        return super()._files(), paths_of(self.demonstrations)
 
     def _check_env(self, spec: EnvSpec) -> None:
         FeatureSource(spec, self.demonstrations).check()
@@ -130,22 +138,34 @@ class _Imitation:
         by_step = jnp.where(valid, jax.vmap(cfg.reward)(logits).reshape(valid.shape), 0)
 
         ppo = cfg._ppo(self.spec, cfg.actor_rate_decay ** jnp.float32(state.iteration))
-        rewarded = rollout.replace(reward=self._mixed(rollout, by_step))
+        rewarded = rollout.replace(reward=self._mixed(rollout, by_step, valid))
         learned, ppo_metrics = ppo.update(_without(fitted), rewarded, policy_key)
-        metrics["imitation_reward"] = by_step.sum() / jnp.maximum(valid.sum(), 1)
+        metrics["imitation_reward"] = by_step.mean(where=valid)
         metrics |= {name: jnp.float32(x) for name, x in self.spec.expert_metrics.items()}
         metrics |= _unsafe_probability(rollout)
         return with_roles(learned, *own_part(fitted)), ppo_metrics | metrics
 
-    def _mixed(self, rollout: Rollout, by_step: jax.Array) -> jax.Array:
+    def _mixed(self, rollout: Rollout, by_step: jax.Array, valid: jax.Array) -> jax.Array:
         cfg = self.cfg
         earned = discounted_sum(by_step, cfg.gamma)
         if "duration" in rollout.extras and not self.discriminator.source.has_own:
             # One row stands for each step of its action, or short actions would earn more.
             earned *= discounted_count(rollout["duration"], cfg.gamma)
+        if cfg._repeats_last_reward():
+            earned += _after_the_end(rollout, by_step, valid, cfg.gamma)
+        # A step that cannot be judged has not earned 0. As a NaN, PPO counts it and leaves it out.
+        earned = jnp.where(self.discriminator.source.nonfinite_steps(rollout), jnp.nan, earned)
         # Not a plain product, so that a weight of zero hides even a NaN.
         task = jnp.where(cfg.task_reward_coef > 0, cfg.task_reward_coef * rollout.reward, 0)
         return task + cfg.imitation_reward_coef * earned
+
+
+def _after_the_end(rollout: Rollout, by_step: jax.Array, valid: jax.Array, gamma: Any) -> jax.Array:
+    """An end like the expert's is then worth as much as going on like it, and another is not."""
+    is_last = valid & (valid.cumsum(-1) == valid.sum(-1, keepdims=True))
+    horizon = 1 / jnp.maximum(1 - gamma, 1 / _LONGEST_HORIZON)
+    weight = gamma ** rollout.extras.get("duration", 1) * horizon
+    return jnp.where(rollout.terminated, weight * by_step.sum(-1, where=is_last), 0)
 
 
 def _without(state: TrainState) -> TrainState:
@@ -158,8 +178,8 @@ def _without(state: TrainState) -> TrainState:
 def _unsafe_probability(rollout: Rollout) -> Metrics:
     """What the policy would give to the forbidden options, were there no mask."""
     obs, logits = rollout.obs, rollout.extras.get("actor_output")
-    is_one_choice = getattr(rollout.action, "ndim", None) == 2
+    is_one_choice = checks.is_array(rollout.action) and rollout.action.ndim <= 2
     if not (isinstance(obs, Mapping) and MASK in obs and is_one_choice) or logits is None:
         return {}
     unsafe = jnp.where(obs[MASK], 0, jax.nn.softmax(logits.reshape(obs[MASK].shape))).sum(-1)
-    return {"unsafe_probability": zero_nonfinite(unsafe).mean()}
+    return {"unsafe_probability": jnp.nanmean(unsafe)}

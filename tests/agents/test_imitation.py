@@ -1,6 +1,7 @@
 import zipfile
 
 import chex
+import distrax
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -9,6 +10,7 @@ import pytest
 
 import purerl
 from purerl.agents import demonstrations
+from purerl.agents.discriminator import Discriminator
 from purerl.agents.features import FeatureSource
 from purerl.agents.imitation import _unsafe_probability
 from purerl.networks.distributions import Categorical
@@ -90,15 +92,16 @@ def test_the_masked_policy():
     assert _unsafe_probability(rollout)["unsafe_probability"] == pytest.approx(0.6752, abs=1e-4)
 
 
-def test_with_a_bootstrap_at_arrival_the_expert_is_matched_and_not_outlived():
-    def length(arrival_is_terminal):
+def test_an_expert_that_arrives_is_matched_and_not_outlived():
+    def length(arrival_is_terminal, **fields):
         env = Corridor(arrival_is_terminal)
-        fields = {"total_timesteps": 64 * 250, "learning_rate": 1e-2, "gamma": 0.95}
+        fields |= {"total_timesteps": 64 * 250, "learning_rate": 1e-2, "gamma": 0.95}
         result = jax.jit(purerl.make_train(gail(env, demonstrations=WALK, **fields)))(KEY)
         return result.metrics["episode_length"][-10:].mean()
 
     assert length(arrival_is_terminal=False) < 5.3
-    assert length(arrival_is_terminal=True) > 6
+    assert length(arrival_is_terminal=True) < 5.3
+    assert length(arrival_is_terminal=True, imitation_reward="positive") > 6
 
 
 def test_episodes_after_a_reset_teach_the_policy_and_are_measured_apart():
@@ -127,14 +130,49 @@ def test_a_features_units_change_neither_reward_nor_penalty(algorithm):
 
 
 def test_noise_on_actions_does_not_give_the_policy_away():
+    class Stuck(Fixed):
+        """Its features have an action, which is always the same."""
+
+        def step(self, key, state, action):
+            features = {"obs": jnp.zeros((1, 1)), "action": action[None]}
+            extras = {"features": features, "features_valid": jnp.ones(1, bool)}
+            return state, purerl.TimeStep(jnp.zeros(1), 0.0, False, extras=extras)
+
     def expert(key, n):
         return np.zeros((n, 1)), np.full((n, 1), 0.501)
 
     fields = {"learning_rate": 1e-2, "discriminator_steps": 50, "discriminator_batch_size": 64}
-    cfg = gail(Fixed(), demonstrations=expert, **fields)
+    cfg = gail(Stuck(), demonstrations=expert, **fields)
     train = jax.jit(lambda noise: purerl.make_train(cfg.replace(action_noise=noise))(KEY))
     assert train(0.1).metrics["discriminator_loss"].min() > 0.65
     assert train(0.0).metrics["discriminator_loss"].min() < 0.1
+
+
+def test_the_default_noise_is_a_quarter_of_each_range():
+    box = purerl.Box([-2, 0, 3, -np.inf], [2, 100, 3, np.inf])
+    spec = purerl.EnvSpec(purerl.Box(0, 1, (1,)), box)
+    rollout = purerl.Rollout(np.zeros((2000, 1, 1)), np.zeros((2000, 1, 4)))
+
+    def deviations(cfg):
+        return jax.jit(Discriminator(cfg, spec).inputs_from)(rollout, KEY)[0][:, 1:].std(0)
+
+    np.testing.assert_allclose(deviations(gail("")), [1, 25, 0, 0.5], rtol=0.06)
+    np.testing.assert_allclose(deviations(gail("", action_noise=0.3)), 0.3, rtol=0.06)
+    assert purerl.AMPConfig(env="").action_noise == 0
+
+
+def test_rows_that_cannot_be_judged_are_counted_and_teach_nothing():
+    agent, state, rollout = start(gail(Drift()))
+    update = jax.jit(
+        lambda x: agent.update(state, rollout.replace(extras=rollout.extras | {"features": x}), KEY)
+    )
+    _, metrics = update(rollout["features"].at[3, 1].set(jnp.nan))
+    assert (metrics["nonfinite_count"], metrics["discriminator_skipped_update_count"]) == (1, 0)
+    after, metrics = update(rollout["features"] * jnp.nan)
+    assert metrics["discriminator_skipped_update_count"] == 8
+    assert np.isnan([metrics["discriminator_loss"], metrics["imitation_reward"]]).all()
+    chex.assert_trees_all_equal(after.params["discriminator"], state.params["discriminator"])
+    chex.assert_trees_all_equal(after.normalizers["features"], state.normalizers["features"])
 
 
 @pytest.mark.parametrize("has_features", [True, False])
@@ -228,7 +266,7 @@ def test_every_form_of_demonstrations_gives_the_same_rows(form, tmp_path):
     [
         (None, "env has none of its own"),
         ({"obs": np.arange(5)}, "give 'obs' and 'action'"),
-        (WALK | {"action": np.ones(4)}, "one action for each obs"),
+        (WALK | {"action": np.ones(3)}, "one action for each obs"),
         (WALK | {"action": np.full(5, 2)}, r"\['action'\] has 2 in row 0"),
         (WALK | {"obs": [0, 1, np.nan, 3, 4]}, "has nan in row 2"),
         (WALK | {"obs": [0, 1, 1e300, 3, 4]}, r"has 1e\+300 in row 2"),
@@ -273,6 +311,30 @@ def test_a_run_resumes_only_on_the_same_file(tmp_path):
     np.savez(file, **WALK | {"action": np.zeros(5)})
     with pytest.raises(ValueError, match="files that demonstrations names have changed"):
         purerl.run(cfg, folder, resume=True)
+
+
+def test_a_squashed_actor_clones_actions_within_the_bounds_and_on_them():
+    class Squashed(nn.Module):
+        @nn.compact
+        def __call__(self, obs):
+            mean = self.param("mean", nn.initializers.zeros, (3,))
+            normal = distrax.MultivariateNormalDiag(mean, jnp.full(3, 0.3))
+            return distrax.Transformed(normal, distrax.Block(distrax.Tanh(), 1))
+
+    class Levers(Fixed):
+        action_space = purerl.Box(0, 10, (3,))
+
+    small = {"total_timesteps": 16, "num_envs": 1, "num_steps": 1, "batch_size": 2}
+    cfg = purerl.BCConfig(
+        env=Levers(),
+        demonstrations=([[0.0]], [[0.0, 9.0, 10.0]]),
+        networks={"actor": Squashed()},
+        learning_rate=0.03,
+        **small,
+    )
+    state, metrics = purerl.make_train(cfg)(KEY)
+    assert np.isfinite(metrics["policy_loss"]).all()
+    np.testing.assert_allclose(purerl.make_policy(cfg, state)([0.0]), [0, 9, 10], atol=0.05)
 
 
 def test_cloning_learns_a_rule_and_its_run_loads_without_the_demonstrations(tmp_path):

@@ -10,5 +10,6 @@ num_envs: 128
 num_steps: 32
 gamma: 0.99
 discriminator_batch_size: 512
+imitation_reward: positive
 action_noise: 0.3
 schedules: {learning_rate: linear}

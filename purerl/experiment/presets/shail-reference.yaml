@@ -21,6 +21,7 @@ discriminator_batch_size: null
 discriminator_row_sizes: [10, 10, 10]
 discriminator_hidden_sizes: [10, 10]
 discriminator_weight_decay: 1e-4
+imitation_reward: positive
 action_noise: 0.1
 normalize_obs: false
 normalize_value: false

@@ -11,5 +11,6 @@ gae_lambda: 0.9
 entropy_coef: 0.01
 gamma: 0.99
 discriminator_batch_size: 512
+imitation_reward: positive
 action_noise: 0.3
 schedules: {learning_rate: linear}

@@ -26,6 +26,8 @@ import numpy as np
 from purerl.core.host_env import HostEnv
 
 _SCALARS = type(None), bool, int, float, complex, str, bytes, range, slice, np.dtype, np.generic
+_PLAIN = tuple, list, dict, set, np.ndarray, types.FunctionType, functools.partial
+_IN_PLACE = {"add", "append", "clear", "extend", "fill", "insert", "pop", "remove", "update"}
 _WITHOUT_SETTINGS = logging.Logger, random.Random, np.random.Generator, np.random.RandomState
 _LIBRARIES = (
     *(sysconfig.get_path(kind) + os.sep for kind in ("stdlib", "purelib", "platlib")),
@@ -40,6 +42,14 @@ def fingerprint(value: Any) -> str:
     walk = _Walk()
     walk.add(value, 0, is_live=False)
     return walk.digest.hexdigest()[:16]
+
+
+def is_simulator(value: Any) -> bool:
+    """Whether it is an environment that keeps its own state, outside JAX."""
+    packages = {ancestor.__module__.partition(".")[0] for ancestor in type(value).__mro__}
+    task = value.unwrapped if hasattr(type(value), "unwrapped") else None
+    is_lab = all(hasattr(task, name) for name in ("cfg", "device", "num_envs"))
+    return isinstance(value, HostEnv) or "gymnasium" in packages or is_lab
 
 
 def file_stamps(value: Any) -> tuple[Any, ...]:
@@ -81,7 +91,7 @@ class _Walk:
             if id(value) in self._seen:
                 return self._write(f"again {self._seen[id(value)][0]}")
             self._seen[id(value)] = len(self._seen), value
-        is_live = is_live or _is_simulator(value)
+        is_live = is_live or is_simulator(value)
         parts = _parts(value, is_live) if depth < _MAX_DEPTH else []
         self._write(f"{type(value).__qualname__} of {len(parts)}")
         for part in parts:
@@ -180,30 +190,32 @@ def _of_instance(value: Any, is_live: bool) -> list[Any]:
 def _is_lasting(cls: type, name: str, value: Any) -> bool:
     """Not a cache, and not what an environment notes while it is traced."""
     is_cached = isinstance(inspect.getattr_static(cls, name, None), functools.cached_property)
-    return not is_cached and not {"reset", "step"} & _assigners(cls).get(name, set())
+    return not is_cached and not {"reset", "step"} & _changers(cls).get(name, set())
 
 
 def _is_setting(cls: type, name: str, value: Any) -> bool:
-    """An argument of the constructor, or a constant that no other method assigns."""
-    assigners = _assigners(cls).get(name, set()) - {"__init__", "__post_init__"}
+    """An argument of the constructor, or something of the user's that no other method changes."""
+    changers = _changers(cls).get(name, set()) - {"__init__", "__post_init__"}
     if name.lstrip("_") in _arguments(cls) or isinstance(value, HostEnv):
-        return not {"reset", "step"} & assigners
-    is_constant = isinstance(value, (*_SCALARS, tuple, types.FunctionType, functools.partial))
-    return is_constant and not assigners and not name.startswith("_")
+        return not {"reset", "step"} & changers
+    if _is_library(sys.modules.get(cls.__module__)):  # Its arrays may be views of a C library's.
+        return isinstance(value, (*_SCALARS, tuple)) and not changers and not name.startswith("_")
+    is_plain = isinstance(value, (*_SCALARS, *_PLAIN))
+    return not changers and (is_plain or not _is_library(sys.modules.get(type(value).__module__)))
 
 
 @functools.lru_cache(maxsize=256)
-def _assigners(cls: type) -> dict[str, set[str]]:
-    """By attribute, the methods that assign it."""
-    assigners: dict[str, set[str]] = {}
+def _changers(cls: type) -> dict[str, set[str]]:
+    """By attribute, the methods that assign it or change it in place."""
+    changers: dict[str, set[str]] = {}
     for ancestor in cls.__mro__:
         for method, member in vars(ancestor).items():
             function = member.fget if isinstance(member, property) else member
             if isinstance(function, types.FunctionType):
                 for operation, name in _names(getattr(inspect.unwrap(function), "__code__", None)):
                     if operation == "STORE_ATTR":
-                        assigners.setdefault(name, set()).add(method)
-    return assigners
+                        changers.setdefault(name, set()).add(method)
+    return changers
 
 
 def _arguments(cls: type) -> set[str]:
@@ -214,10 +226,23 @@ def _arguments(cls: type) -> set[str]:
 
 @functools.lru_cache(maxsize=4096)
 def _names(code: types.CodeType | None) -> frozenset[tuple[str, str]]:
-    """Each global or attribute that it uses, with the operation, also in its inner functions."""
+    """Each global or attribute that it uses, with the operation, also in its inner functions.
+
+    An attribute that is changed in place counts as stored.
+    """
     if code is None:
         return frozenset()
-    own = {(x.opname, x.argval) for x in dis.get_instructions(code) if x.opcode in dis.hasname}
+    instructions = list(dis.get_instructions(code))
+    own = {(x.opname, x.argval) for x in instructions if x.opcode in dis.hasname}
+
+    def start(instruction: dis.Instruction) -> Any:
+        """The parts of `self.grid[i]` and of `self.seen.append` all begin at `self`."""
+        return instruction.positions and instruction.positions[::2]
+
+    changes = {start(x) for x in instructions if x.opname in ("STORE_SUBSCR", "STORE_SLICE")}
+    changes |= {start(x) for x in instructions if x.opcode in dis.hasname and x.argval in _IN_PLACE}
+    loads = (x for x in instructions if x.opname == "LOAD_ATTR")
+    own |= {("STORE_ATTR", x.argval) for x in loads if start(x) in changes}
     return frozenset(own).union(*(_names(x) for x in code.co_consts if inspect.iscode(x)))
 
 
@@ -239,10 +264,3 @@ def _is_library(module: types.ModuleType | None) -> bool:
     if module is None or module.__name__ == "__main__":
         return False
     return (getattr(module, "__file__", None) or "<frozen").startswith(_LIBRARIES)
-
-
-def _is_simulator(value: Any) -> bool:
-    packages = {ancestor.__module__.partition(".")[0] for ancestor in type(value).__mro__}
-    return (
-        isinstance(value, HostEnv) or "gymnasium" in packages or hasattr(type(value), "unwrapped")
-    )

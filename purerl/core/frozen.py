@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self, dataclass_transform
 import jax
 
 from purerl.core import checks
-from purerl.core.fingerprint import file_stamps, fingerprint
+from purerl.core.fingerprint import file_stamps, fingerprint, is_simulator
 from purerl.core.static import Static
 
 LEAF = "leaf"
@@ -107,10 +107,12 @@ class FrozenTree:
 
     def _objects(self) -> Any:
         static = (x for name, x in sorted(vars(self).items()) if name not in self._leaves)
-        return type(self), [x for x in static if not isinstance(x, int | str | None)]
+        objects = [x for x in static if not isinstance(x, int | str | None)]
+        return type(self), [x for x in objects if not is_simulator(x)]  # Those are not compiled.
 
     def _files(self) -> Any:
-        return [x for x in vars(self).values() if isinstance(x, os.PathLike)]
+        values = (x if isinstance(x, tuple) else [x] for x in vars(self).values())
+        return [x for several in values for x in several if isinstance(x, os.PathLike)]
 
     def _flatten(self) -> tuple[list[Any], Any]:
         leaves = [(jax.tree_util.GetAttrKey(name), vars(self)[name]) for name in self._leaves]

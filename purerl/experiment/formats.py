@@ -13,6 +13,7 @@ Name = tuple[str, ...]
 _MEANINGS_IN_1 = (
     ("image_layout", None, "hwc"),
     ("action_noise", None, 0.0),
+    ("imitation_reward", None, "positive"),
     ("initial_temperature", 1.0, None),
 )
 # The arrays of a run that format 1 lacks, by the last part of their names. They start at zero.

@@ -4,7 +4,7 @@ import hashlib
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from purerl.agents.demonstrations import RecordedFile
+from purerl.agents.demonstrations import digest_of_files
 from purerl.core.config import Config
 from purerl.core.fingerprint import fingerprint, named_paths
 from purerl.envs.registry import env_of, registration_of
@@ -28,8 +28,7 @@ def identify(cfg: Config) -> Identity:
     config, data = config_as_plain(cfg), {}
     if registration := registration_of(cfg.env):
         data[REGISTRATION] = fingerprint(registration)
-    if isinstance(shown := getattr(cfg, "demonstrations", None), RecordedFile):
-        data["demonstrations"] = shown.digest
+    data["demonstrations"] = digest_of_files(getattr(cfg, "demonstrations", None))
     if str(cfg.env).startswith("purerl/"):
         data["env_options"] = getattr(env_of(cfg), "data_digest", "")
     for name, value in cfg.env_options.items():

@@ -2,6 +2,7 @@
 
 import math
 import re
+import warnings
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,7 @@ def plot(*runs: Any, metric: str = "episode_return") -> Figure:
     panels: dict[str, list[Curve]] = {}
     for curve in pooled(gather(runs, metric)):
         panels.setdefault(curve.env, []).append(curve)
+        _warn_of_gaps(curve, metric)
     if not panels:
         raise ValueError("plot has no runs; give it folders, or results of train_seeds or run.")
     if len(panels) == 2 and "" in panels:  # A bare result is taken to be of the only environment.
@@ -41,6 +43,19 @@ def plot(*runs: Any, metric: str = "episode_return") -> Figure:
         axes.set_title(re.sub(r"<(?:\S+\.)?(\w+) object>", r"\1", env), parse_math=False)
         axes.set_ylabel(metric, parse_math=False)
     return figure
+
+
+def _warn_of_gaps(curve: Curve, metric: str) -> None:
+    """A curve without its broken seeds looks better than the run was."""
+    is_known = np.isfinite(curve.values)
+    has_gap = (~is_known & np.logical_or.accumulate(is_known, 1)).any(1)
+    has_gap |= ~is_known.any(1) & is_known.any()
+    if has_gap.any() and "env/" not in metric:  # An environment's own come and go.
+        warnings.warn(
+            f"In {curve.folder or curve.label or 'a run'}, {has_gap.sum()} of {len(has_gap)} seeds "
+            f"have no finite {metric} at some log points, and are left out of the curve there.",
+            stacklevel=3,
+        )
 
 
 def _draw(axes: Axes, curves: list[Curve], styles: dict[str, int]) -> None:

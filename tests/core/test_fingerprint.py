@@ -44,7 +44,7 @@ class Tossing(gymnasium.Env):
     observation_space = action_space = gymnasium.spaces.Discrete(2)
 
     def __init__(self, prize):
-        self.pay, self.history = prize, []
+        self._table, self.history, self.visits = np.array([0, prize]), [], np.zeros(2)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -53,7 +53,8 @@ class Tossing(gymnasium.Env):
 
     def step(self, action):
         self.history.append(action)
-        return self.side, self.pay, True, False, {}
+        self.visits[self.side] += 1
+        return self.side, self._table[action], True, False, {}
 
 
 MAKERS = {

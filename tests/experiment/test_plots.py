@@ -103,3 +103,12 @@ def test_thousands_of_runs_are_pooled_with_each_seed_once():
     pools = pooled([curve(rate, seed) for seed in (0, 1, 0) for rate in range(3_000)])
     assert [len(pool.values) for pool in pools] == [2] * 3_000 + [1] * 3_000
     assert labels(pools)[:3_000] == [f"ppo, learning_rate={rate}" for rate in range(3_000)]
+
+
+def test_a_broken_seed_is_not_dropped_in_silence():
+    returns = np.array([[np.nan, 1, 2], [np.nan, 1, np.nan]])
+    result = purerl.TrainResult(
+        None, {"timesteps": np.tile([1, 2, 3], (2, 1)), "episode_return": returns}
+    )
+    with pytest.warns(UserWarning, match="1 of 2 seeds have no finite episode_return"):
+        pyplot.close(purerl.plot(result))

@@ -67,3 +67,10 @@ def test_a_block_is_exempt_only_with_a_reason():
 def test_the_reference_has_every_public_name():
     listed = re.findall(r"^::: purerl\.(\w+)$", (DOCS / "api.md").read_text(), re.MULTILINE)
     assert sorted(listed) == sorted(purerl.__all__)
+
+
+def test_no_sample_starts_onnxruntime_with_its_telemetry_on():
+    blocks = [x for page in DOCS.glob("*.md") for x in samples(page.read_text(), "python")]
+    before = [x.partition("import onnxruntime")[0] for x in blocks if "import onnxruntime" in x]
+    assert before
+    assert all('os.environ["ORT_DISABLE_TELEMETRY"] = "1"' in text for text in before)

@@ -5,13 +5,14 @@ import warnings
 
 import jax
 
-_PREALLOCATE, _FRACTION = "XLA_PYTHON_CLIENT_PREALLOCATE", "XLA_PYTHON_CLIENT_MEM_FRACTION"
+_PREALLOCATE = "XLA_PYTHON_CLIENT_PREALLOCATE"
+_FRACTIONS = "XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION"
 GPU_SUITES = ("isaacgym", "isaaclab", "mjlab")
 
 
 def stop_preallocating() -> None:
-    """It has an effect only before JAX's first array. The user's own settings stand."""
-    if _FRACTION not in os.environ:
+    """It has an effect only before JAX starts. The user's own settings stand."""
+    if not any(name in os.environ for name in _FRACTIONS):
         os.environ.setdefault(_PREALLOCATE, "false")
 
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import importlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import gymnasium
@@ -11,6 +11,9 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
 from purerl.adapters import spaces
+from purerl.adapters.gymnasium_infos import VectorInfos
+from purerl.adapters.gymnasium_values import PlainValues
+from purerl.adapters.infos import on_cpu
 from purerl.core import checks
 from purerl.core.env import TimeStep
 from purerl.core.host_env import HostEnv
@@ -45,11 +48,14 @@ def from_name(name: str, options: Mapping[str, Any]) -> HostEnv:
     bounds = arguments.pop("action_bounds", None)
     mode = checks.one_of(*_MODES)("vectorization_mode", arguments.pop("vectorization_mode", "sync"))
     if mode != "vector_entry_point":
-        # In the same-step mode, an environment that reuses its array loses the final observation.
         manual = {"autoreset_mode": AutoresetMode.DISABLED}
         own = checks.mapping_of(checks.anything, "{'copy': False}")
         given = own("vector_kwargs", arguments.get("vector_kwargs", {}))
         arguments["vector_kwargs"] = manual | dict(given)
+        registered = gymnasium.registry[name].kwargs.get("wrappers")
+        wrappers = arguments.get("wrappers", registered) or ()
+        listed = checks.sequence_of(checks.anything, "[gymnasium.wrappers.ClipAction]")
+        arguments["wrappers"] = [*listed("wrappers", wrappers), PlainValues]
     try:
         env = gymnasium.make_vec(name, num_envs, mode, **arguments)
     except Exception as error:  # Environments refuse their options in any way they like.
@@ -62,8 +68,16 @@ def from_name(name: str, options: Mapping[str, Any]) -> HostEnv:
 def from_object(env: Any, options: Mapping[str, Any]) -> HostEnv:
     check_options("A finished Gymnasium environment", options, {"action_bounds": None})
     if not isinstance(env, VectorEnv):
-        env = SyncVectorEnv([lambda single=env: single], autoreset_mode=AutoresetMode.DISABLED)
+        plain = PlainValues(env)
+        env = _Borrowing([lambda: plain], autoreset_mode=AutoresetMode.DISABLED)
     return GymnasiumEnv(env, **options)
+
+
+class _Borrowing(SyncVectorEnv):
+    if hasattr(SyncVectorEnv, "__del__"):  # Gymnasium 1.1 would close the user's environment.
+
+        def __del__(self) -> None:
+            pass
 
 
 class GymnasiumEnv(HostEnv):
@@ -76,31 +90,58 @@ class GymnasiumEnv(HostEnv):
         # The attribute first: vectors of one class share their metadata, and the last one wins.
         declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         self._mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", declared))
+        self._infos = VectorInfos(env)
+        base = env.unwrapped
+        rows = base.envs if isinstance(base, SyncVectorEnv) else []
+        are_raw = [isinstance(x, gymnasium.Env) and not isinstance(x, PlainValues) for x in rows]
+        self._plain_rows = list(map(PlainValues, rows)) if rows and all(are_raw) else None
 
     def reset(self, seed: int) -> Any:
         self._ended = np.zeros(self.num_envs, bool)
-        return self._copy(self._env.reset(seed=seed)[0])
+        return self._copy(self._call(self._env.reset, seed=seed)[0])
 
     def step(self, action: Any) -> tuple[Any, TimeStep]:
-        theirs = as_numpy(self.action_space, action)
-        obs, reward, terminated, truncated, info = self._env.step(theirs)
+        obs, *outcome, info = self._call(self._env.step, as_numpy(self.action_space, action))
+        reward, terminated, truncated = map(_one_a_row, outcome)
         final = following = self._copy(obs)
         ended, extras = np.logical_or(terminated, truncated), {}
+        metrics = self._infos.numbers(info, ended)
 
         if self._mode is AutoresetMode.NEXT_STEP:
             extras[RESET_ONLY], self._ended = self._ended, ended
         elif ended.any() and self._mode is AutoresetMode.DISABLED:
-            following = self._copy(self._env.reset(options={"reset_mask": ended})[0])
+            following = self._copy(self._call(self._env.reset, options={"reset_mask": ended})[0])
         elif ended.any():
             final = self._copy(obs)
             for row in np.flatnonzero(ended):
-                last = jax.tree.leaves(self._copy(info["final_obs"][row]))
+                given = info[row]["final_obs"] if isinstance(info, list) else info["final_obs"][row]
+                last = jax.tree.leaves(self._copy(given))
                 for batch, part in zip(jax.tree.leaves(final), last, strict=True):
                     batch[row] = part
-        return following, TimeStep(final, reward, terminated, truncated, extras)
+        return following, TimeStep(final, reward, terminated, truncated, extras, metrics=metrics)
 
     def close(self) -> None:
         self._env.close()
 
+    def _call(self, method: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
+        """A user's vector is as it was afterwards."""
+        base: Any = self._env.unwrapped
+        with self._infos:
+            if self._plain_rows is None:
+                return method(*arguments, **named)
+            rows, base.envs = base.envs, self._plain_rows
+            try:
+                return method(*arguments, **named)
+            finally:
+                base.envs = rows
+
     def _copy(self, obs: Any) -> Any:
-        return jax.tree.map(np.array, conformed("obs", self.observation_space, obs))
+        space = self.observation_space
+        if type(obs) is np.ndarray and not isinstance(space, dict):
+            return obs.copy()
+        return jax.tree.map(lambda _, x: np.array(on_cpu(x)), space, conformed("obs", space, obs))
+
+
+def _one_a_row(values: Any) -> np.ndarray:
+    array = np.asarray(on_cpu(values))
+    return array[:, 0] if array.shape[1:] == (1,) else array

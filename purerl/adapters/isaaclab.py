@@ -1,6 +1,7 @@
-"""Launching Isaac Lab's tasks: 3.0, and 2.3 as far as it goes."""
+"""Launching Isaac Lab's tasks: 3.0, and the older order of 2.3."""
 
 import contextlib
+import functools
 import importlib
 from collections.abc import Mapping
 from typing import Any
@@ -9,6 +10,7 @@ import gymnasium
 
 from purerl.adapters import spaces
 from purerl.adapters.gpu_memory import share_gpu
+from purerl.adapters.isaac_app import App, flush_output
 from purerl.adapters.launching import change_task, chosen_device, require
 from purerl.core import checks
 from purerl.core.host_env import HostEnv
@@ -37,12 +39,13 @@ def _launch(
     headless: bool = True,
     seed: int = 0,
     action_bounds: Any = None,
-    final_obs: bool = True,
+    final_obs: bool | None = None,
     physics: str | None = None,
     task_config: Mapping[str, Any] | None = None,
 ) -> HostEnv:
     num_envs, seed = checks.count("num_envs", num_envs), checks.whole(0)("seed", seed)
     checks.optional(lambda _, bounds: spaces.check_bounds(bounds))("action_bounds", action_bounds)
+    final_obs = checks.optional(checks.flag)("final_obs", final_obs)
     if physics is not None and not str(physics).isidentifier():
         raise ValueError(f"physics is {physics!r}; use a name such as 'newton_mjwarp'.")
     app = require("isaaclab.app", "Isaac Lab", _INSTALL)
@@ -53,9 +56,10 @@ def _launch(
 
     with contextlib.ExitStack() as launched:
         if not is_version_3:  # Its tasks cannot be imported until the app runs.
-            launched.callback(app.AppLauncher({"headless": headless, "device": device}).app.close)
+            running = app.AppLauncher({"headless": headless, "device": device}).app
+            launched.push(functools.partial(_close_unless_failed, running))
         require("isaaclab_tasks", "Isaac Lab's tasks", _INSTALL)
-        _check_registered(task)
+        task = _registered(task)
         overrides = {} if physics is None else {"overrides": [f"physics={physics}"]}
         cfg = importlib.import_module("isaaclab_tasks.utils").parse_env_cfg(
             task, device=device, num_envs=num_envs, **overrides
@@ -63,11 +67,13 @@ def _launch(
         cfg.seed = seed
         if hasattr(cfg, "compute_final_obs"):
             # Observing twice would shift an AMP task's history twice.
-            cfg.compute_final_obs = final_obs and not hasattr(cfg, "amp_observation_space")
+            is_amp = hasattr(cfg, "amp_observation_space")
+            cfg.compute_final_obs = final_obs is not False and not is_amp
         change_task(cfg, task_config or {})
         if is_version_3:
             window = {} if headless else {"visualizer": ["kit"]}
             launched.enter_context(app.launch_simulation(cfg, {"device": device} | window))
+        launched.callback(flush_output)
 
         env = gymnasium.make(task, cfg=cfg, disable_env_checker=True)
         with contextlib.ExitStack() as on_failure:
@@ -75,8 +81,10 @@ def _launch(
             adapter = _lab_env(env, action_bounds)
             # The first reset can differ: 3.0 has no velocity limits yet, and clamps to zero.
             adapter.reset(seed)
+            if final_obs is None:
+                adapter.observe_twice_only_if_harmless()
             on_failure.pop_all()
-        adapter.launched = launched.pop_all()
+        adapter.app = App(launched.pop_all())
         return adapter
 
 
@@ -86,7 +94,22 @@ def _lab_env(env: Any, action_bounds: Any = None) -> Any:
     return LabEnv(env, action_bounds)
 
 
-def _check_registered(task: str) -> None:
+def _close_unless_failed(app: Any, error_type: Any, *_: Any) -> None:
+    """2.3 would end the process with status 0, and before Python has shown the error."""
+    if error_type is None:
+        app.close()
+
+
+def _registered(task: str) -> str:
+    """3.0 has dropped the "-v0" of most ids, moved some to "IsaacContrib", and joined words."""
+
+    def bare(id: str) -> str:
+        return id.removesuffix("-v0").replace("IsaacContrib", "Isaac").replace("-", "")
+
     tasks = [id for id, spec in gymnasium.registry.items() if "env_cfg_entry_point" in spec.kwargs]
-    if task not in tasks:
+    if task in tasks:
+        return task
+    renamed = [id for id in tasks if bare(id) == bare(task)] if task.endswith("-v0") else []
+    if len(renamed) != 1:
         raise ValueError(f"Isaac Lab has no task {task!r}. {checks.suggest(task, tasks)}")
+    return renamed[0]

@@ -1,7 +1,5 @@
 """Stepping an environment with Isaac Lab's contract, which mjlab shares."""
 
-import contextlib
-import sys
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -13,7 +11,10 @@ import torch
 from purerl.adapters import spaces
 from purerl.adapters.dlpack import from_torch, to_torch
 from purerl.adapters.gpu_memory import share_gpu
+from purerl.adapters.infos import columns_of
+from purerl.adapters.isaac_app import App
 from purerl.adapters.motions import AMP_OBS, motion_extras, motion_spec
+from purerl.adapters.observing import keeps_state
 from purerl.adapters.task_log import TaskLog
 from purerl.core.env import TimeStep
 from purerl.core.host_env import HostEnv
@@ -21,6 +22,7 @@ from purerl.core.rollout import NO_REPLAY
 from purerl.core.spaces import entries
 
 _CLOSED = "env has been closed; launch another."
+_NOT_METRICS = {AMP_OBS, "final_obs", "log", "observations", "time_outs"}
 
 
 class LabEnv(HostEnv):
@@ -28,11 +30,12 @@ class LabEnv(HostEnv):
 
     Attributes:
         task: The simulator's own environment, unwrapped.
-        launched: What must be closed after it.
+        app: What must be closed after it.
     """
 
     def __init__(self, env: Any, action_bounds: Any = None) -> None:
-        self._env, self.task, self.launched = env, env.unwrapped, contextlib.ExitStack()
+        self._env, self.task = env, env.unwrapped
+        self.app: App | None = None
         task = self.task
         if hasattr(task, "possible_agents"):
             raise ValueError(
@@ -52,6 +55,8 @@ class LabEnv(HostEnv):
         if hasattr(task, "amp_observation_space"):
             self.extras = motion_spec(task.amp_observation_space.shape)
         self._log, self._has_warned, self._is_closed = TaskLog(), False, False
+        self._obs: Any = None
+        self._is_watching = False
 
     @torch.no_grad()
     def reset(self, seed: int) -> Any:
@@ -74,6 +79,8 @@ class LabEnv(HostEnv):
             terminated = ended
         truncated = ended & ~terminated
         self._log.add(extras.get("log"))
+        told = {name: x for name, x in extras.items() if name not in _NOT_METRICS}
+        metrics = columns_of(told, self.num_envs)
 
         outcome = from_torch(reward), from_torch(terminated), from_torch(truncated)
         marks = (
@@ -87,10 +94,29 @@ class LabEnv(HostEnv):
             marks[NO_REPLAY] = outcome[2]
             self._warn_once(truncated)
         self._obs = following
-        return following, TimeStep(final, *outcome, marks)
+        return following, TimeStep(final, *outcome, marks, metrics=metrics)
 
     def metrics(self) -> Mapping[str, float]:
         return self._log.report()
+
+    def set_step_count(self, steps: int) -> None:
+        if hasattr(self.task, "common_step_counter"):
+            if steps and self._obs is None:
+                self.reset(0)  # A terrain's curriculum knows the first reset by a count of 0.
+            self.task.common_step_counter = steps
+
+    def zero_episode_clocks(self) -> None:
+        if hasattr(self.task, "episode_length_buf"):
+            self.task.episode_length_buf[:] = 0
+
+    def observe_twice_only_if_harmless(self) -> None:
+        """Turns `compute_final_obs` off if observing keeps state. Call it between two resets."""
+        cfg = self.task.cfg
+        if getattr(cfg, "compute_final_obs", False):
+            cfg.compute_final_obs = not keeps_state(self.task)
+            # A Direct task may keep state out of that check's sight, as in a Warp array.
+            is_noisy = getattr(cfg, "observation_noise_model", None)
+            self._is_watching = not (is_noisy or hasattr(self.task, "observation_manager"))
 
     def demonstrations(self, key: jax.Array, n: int) -> jax.Array:
         """`n` reference motions of an AMP task, laid out as its features are."""
@@ -109,8 +135,8 @@ class LabEnv(HostEnv):
         try:
             self._env.close()
         finally:
-            # Isaac Sim ends the process as it closes, and must first show any error and its status.
-            self.launched.__exit__(*sys.exc_info())
+            if self.app:
+                self.app.close()
 
     def _around_resets(self, obs: Any, ended: torch.Tensor, extras: Any) -> tuple[Any, Any] | None:
         """The observations before and after this step's resets, if the task gives both."""
@@ -124,7 +150,14 @@ class LabEnv(HostEnv):
         if not getattr(self.task.cfg, "compute_final_obs", False) or "final_obs" not in extras:
             return None
         # It has every row, and is stale but for those that have just ended.
-        return self._where(ended, extras["final_obs"], obs), self._copy(obs)
+        final, following = self._where(ended, extras["final_obs"], obs), self._copy(obs)
+        if self._is_watching and ended.any() and not ended.all():
+            self._is_watching = False
+            first_look = self._where(~ended, extras["final_obs"], obs)
+            if not jax.tree.all(jax.tree.map(np.array_equal, first_look, following)):
+                self.task.cfg.compute_final_obs = False
+                return self._copy(extras["final_obs"]), first_look
+        return final, following
 
     def _warn_once(self, truncated: torch.Tensor) -> None:
         if not self._has_warned and truncated.any():
@@ -132,8 +165,8 @@ class LabEnv(HostEnv):
             warnings.warn(
                 "This task gives no final observation at a time limit, so on-policy agents "
                 "bootstrap from the one before it, and off-policy agents leave that step out. "
-                "Isaac Lab 3.0 gives it with cfg.compute_final_obs, but for AMP tasks, and mjlab "
-                "with cfg.auto_reset off.",
+                "Isaac Lab 3.0 gives it with cfg.compute_final_obs, which suits only a task whose "
+                "observing keeps no state, and mjlab with cfg.auto_reset off.",
                 stacklevel=1,
             )
 

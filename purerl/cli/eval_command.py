@@ -6,11 +6,12 @@ import numpy as np
 from purerl.cli.field_flags import add_field_flags, given_fields
 from purerl.cli.main import Parser
 from purerl.core.paths import as_path
-from purerl.envs.registry import share_options
+from purerl.envs.registry import env_of, share_options
 from purerl.experiment.compilation_cache import compilation_cache
 from purerl.experiment.fields import changed
 from purerl.experiment.loading import SavedPolicies
 from purerl.training.evaluation import evaluate
+from purerl.training.other_spaces import for_spaces_of
 
 
 def main(parser: Parser, arguments: list[str]) -> None:
@@ -24,6 +25,7 @@ def main(parser: Parser, arguments: list[str]) -> None:
 
     saved = SavedPolicies(as_path("DIR", parsed.directory))
     cfg = saved.config()
+    own = cfg.env
     if parsed.env is not None:
         kept = cfg.env_options if share_options(parsed.env, cfg.env) else {}
         cfg = cfg.replace(env=parsed.env, env_options=kept)
@@ -31,6 +33,8 @@ def main(parser: Parser, arguments: list[str]) -> None:
     with compilation_cache():
         for seed in saved.seeds if parsed.seed is None else [parsed.seed]:
             state = saved.state(cfg, seed)
+            if parsed.env not in (None, own):
+                state = for_spaces_of(env_of(cfg).spec, state)
             played = evaluate(
                 cfg, state, jax.random.key(0), parsed.episodes, greedy=not parsed.sample
             )
@@ -41,5 +45,11 @@ def main(parser: Parser, arguments: list[str]) -> None:
                 f"(deviation {returns.std():.3g}), length {lengths.mean():.5g}, "
                 f"over {len(returns)} episodes"
             )
-            if means := [f"{name} {np.mean(x):.4g}" for name, x in played.extras.items()]:
+            if means := [f"{name} {_mean(x):.4g}" for name, x in played.extras.items()]:
                 print(f"  an episode's extras: {', '.join(means)}")
+
+
+def _mean(values: jax.Array) -> float:
+    """Over the episodes that gave one."""
+    given = np.asarray(values)[~np.isnan(np.asarray(values))]
+    return float(given.mean()) if len(given) else np.nan

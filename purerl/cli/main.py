@@ -40,9 +40,18 @@ def main(argv: Sequence[str] | None = None) -> None:
             _run(list(sys.argv[1:] if argv is None else argv))
     except (ValueError, TypeError, OSError, OverflowError) as error:
         _say(str(error))
-        sys.exit(1)
+        _fail(1)
     except KeyboardInterrupt:
-        sys.exit(130)
+        _fail(130)
+
+
+def _fail(status: int) -> NoReturn:
+    """Isaac Sim ends the process as it closes, with the status of the exit that is in flight."""
+    try:
+        sys.exit(status)
+    finally:
+        if hosts := sys.modules.get("purerl.envs.hosts"):
+            hosts.close_launched()
 
 
 def _run(arguments: list[str]) -> None:

@@ -39,12 +39,22 @@ class HostEnv:
 
         Two boolean extras need no declaring. "reset_only" marks rows that were reset and not
         stepped, which nothing learns from. "no_replay" marks rows to keep out of a replay.
+        Each of the `metrics` has a number for each environment, or NaN for one that gives none.
         """
         raise NotImplementedError(f"Give {type(self).__name__} a step(action) -> (obs, TimeStep).")
 
     def metrics(self) -> Mapping[str, float]:
         """Figures of its own since the last call, which are logged as `env/<name>`."""
         return {}
+
+    def set_step_count(self, steps: int) -> None:
+        """How long each environment has trained, for a curriculum that goes by that.
+
+        It is called before the reset of a run that resumes, and before that of an evaluation.
+        """
+
+    def zero_episode_clocks(self) -> None:
+        """For a simulator whose reset starts episodes part-way. Evaluation needs whole ones."""
 
     def close(self) -> None:
         """Release the simulator."""

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from purerl.adapters.infos import Columns, columns_of
 from purerl.core import checks, spaces
 from purerl.core.config import check_obs_groups
 from purerl.core.env import EnvSpec, TimeStep
@@ -13,6 +14,7 @@ from purerl.core.host_env import HostEnv
 from purerl.core.rollout import DEMONSTRATIONS, FEATURES, NO_REPLAY, RESET_ONLY, Row
 from purerl.core.space_values import check_within
 from purerl.envs.contract import check_extra_names, declared_spaces, describe
+from purerl.envs.generators import GlobalGenerators
 
 _FLAGS = ("terminated", "truncated", RESET_ONLY, NO_REPLAY)
 
@@ -27,12 +29,16 @@ class Sight(NamedTuple):
 class CheckedHost:
     """Its arrays are copies of one exact form. They stay on their device, and nothing is computed.
 
+    Two of the same form are equal, so that a new launch needs no new programs.
+
     Attributes:
         spec: What an agent may know of it.
         outcome: The shapes and dtypes of what `step` returns.
         sight: After the last reset or step.
         position: Set by a run as it pauses, and None once the simulator has moved.
-        has_failed: Whether the last reset or step raised.
+        step_metrics: The `TimeStep.metrics` of the last step.
+        has_moved: Whether it has ever been reset or stepped.
+        generators: Step it within these.
     """
 
     def __init__(self, env: HostEnv) -> None:
@@ -56,16 +62,31 @@ class CheckedHost:
         self._has_categories = not all(isinstance(part, spaces.Box) for part in parts)
         self._nowhere = np.zeros(self.num_envs, bool)
         self.position: Any = None
-        self.has_failed = False
+        self.has_moved, self.generators = False, GlobalGenerators()
+        self.step_metrics: Columns = {}
+        self._form = self.spec, shown, self.outcome
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, CheckedHost) and self._form == other._form
+
+    def __hash__(self) -> int:
+        return hash(self.spec)
 
     def reset(self, seed: int) -> None:
-        self.position, self.has_failed = None, True
-        obs = self._observation("reset", "obs", self.env.reset(seed))
+        self.position, self.has_moved = None, True
+        with self.generators:
+            self.generators.seed(seed)
+            obs = self._observation("reset", "obs", self.env.reset(seed))
         self.sight = Sight(obs, (~self._nowhere, self._nowhere, self._nowhere))
-        self.has_failed = False
+
+    def close(self) -> None:
+        """It lets go of the simulator, since compiled programs hold on to its form."""
+        env, self.env, self.position = self.env, HostEnv(), None
+        vars(self).pop("sight", None)
+        env.close()
 
     def step(self, action: Any) -> Row:
-        self.position, self.has_failed = None, True
+        self.position = None
         result = self.env.step(action)
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], TimeStep)):
             raise ValueError(
@@ -82,7 +103,7 @@ class CheckedHost:
         row["next_obs"] = self._observation("step", "next_obs", timestep.obs)
         obs = row["next_obs"] if obs is timestep.obs else self._observation("step", "obs", obs)
         self.sight = Sight(obs, (row["terminated"], row["truncated"], row[RESET_ONLY]))
-        self.has_failed = False
+        self.step_metrics = self._step_metrics(timestep.metrics, row[RESET_ONLY])
         return row
 
     def demonstration_shapes(self, *leading: int) -> Any:
@@ -104,6 +125,20 @@ class CheckedHost:
                     f"{self._name}.metrics gives {name!r} as {describe(value)}; give one number."
                 )
         return {name: np.float32(float(value)) for name, value in metrics.items()}
+
+    def _step_metrics(self, metrics: Any, reset_only: Any) -> Columns:
+        if not isinstance(metrics, Mapping):
+            raise self._misfit("step", "metrics", metrics, "a dict of numbers")
+        if not metrics:
+            return {}
+        columns = columns_of(metrics, self.num_envs)
+        for name, value in metrics.items():
+            if str(name) not in columns and not isinstance(value, Mapping):
+                raise self._misfit("step", f"metrics[{name!r}]", value, "a number for each")
+        if reset_only is self._nowhere or not np.any(reset_only):
+            return columns
+        stepped = {name: np.where(reset_only, np.nan, x) for name, x in columns.items()}
+        return {name: x for name, x in stepped.items() if not np.isnan(x).all()}
 
     def _fields(self, timestep: TimeStep) -> Row:
         if timestep.duration is not None:

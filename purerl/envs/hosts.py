@@ -1,124 +1,301 @@
-"""Simulators outside JAX: telling them from the rest, and keeping them live between calls."""
+"""The live simulators outside JAX: one for each run, and others for evaluation.
+
+A reset does not undo what a simulator has been through, such as a curriculum. So whatever begins
+gets one that nothing has moved, and only a run that goes on gets its own back.
+"""
 
 import atexit
 import contextlib
-import importlib
-import sys
-from collections.abc import Callable, Mapping
+import enum
+import threading
+import warnings
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-import jax
-
-from purerl.adapters.gpu_memory import GPU_SUITES
-from purerl.core import checks
-from purerl.core.env import Env
 from purerl.core.host_env import HostEnv
-from purerl.core.static import Static
 from purerl.envs.checked_host import CheckedHost
-
-# Each has a module in `adapters`, with `from_name`.
-SUITES = ("gymnasium", *GPU_SUITES)
-
-_TRACED = (
-    "env is a simulator outside JAX, which cannot be traced; call this without jax.jit or "
-    "jax.vmap. Acting and updating are still compiled, and train_seeds runs seeds in turn."
+from purerl.envs.host_ids import (
+    SUITES,
+    adapted,
+    in_one_suite,
+    is_alone_in_process,
+    is_host,
+    is_under_isaac_sim,
 )
-_MAX_LIVE = 8
-_live: dict[Static, CheckedHost] = {}  # By (id, options, num_envs), the last used at the end.
+from purerl.envs.host_requests import Contents, Request, check_not_traced
+from purerl.envs.step_metrics import StepMetrics
+
+__all__ = ["SUITES", "check_not_traced", "is_host"]
+
+_MAX_IDLE, _MAX_LIVE = 8, 32
+_USE_AN_ID = "pass an id, such as 'gymnasium/Mine-v0' after gymnasium.register"
 
 
-def is_host(id: Any) -> bool:
-    return isinstance(id, HostEnv) or _suite_of(id) in SUITES
+class Need(enum.IntEnum):
+    """How much a run still needs its simulator."""
+
+    NONE = enum.auto()
+    ENDED = enum.auto()  # `train.advance` may go on past the end.
+    PAUSED = enum.auto()  # Between calls of `train.advance`.
+    RUNNING = enum.auto()  # Also while its callback runs.
+
+
+class Live:
+    """A simulator that is open.
+
+    Attributes:
+        second: Another of the same id, in which its run evaluates.
+        metrics: Those of its run's steps.
+        left_at: Where its last run paused, whatever has moved it since.
+    """
+
+    def __init__(self, request: Request) -> None:
+        self.request, self.host = request, request.open()
+        self.second: CheckedHost | None = None
+        self.need, self.metrics = Need.NONE, StepMetrics()
+        self.left_at: Any = None
+        self._was_lent = False
+        self._read_contents()
+
+    @property
+    def is_used(self) -> bool:
+        return self._was_lent or self.host.has_moved
+
+    def stands_for(self, contents: Contents) -> bool:
+        """A run that is under way keeps its simulator, whatever is written meanwhile."""
+        if self.need is Need.PAUSED:
+            return self._contents.settings == contents.settings
+        return self.need is Need.RUNNING or self._contents == contents
+
+    def lend(self, request: Request) -> CheckedHost:
+        """An object, under other options or attributes than its run may have."""
+        self._was_lent, self.host.position = True, None
+        return request.open()
+
+    def for_evaluation(self) -> CheckedHost | None:
+        """For its run's `eval_episodes`, unless there can be no second simulator."""
+        if not self.request.is_id:
+            return self.request.open_copy()
+        if self.second is None and not is_alone_in_process(self.request.id):
+            self.second = self.request.open()
+        return self.second
+
+    def release(self, need: Need, position: Any) -> None:
+        self.need, self.left_at = need, position
+        if need is Need.NONE:
+            self._close_second()
+        self._read_contents()
+
+    def close(self) -> None:
+        self._close_second()
+        self.host.close()
+
+    def _close_second(self) -> None:
+        second, self.second = self.second, None
+        if second is not None:
+            second.close()
+
+    def _read_contents(self) -> None:
+        """After the simulator has worked, since what it writes itself is no change."""
+        if self.request.is_id:
+            self._contents = self.request.contents()
+
+
+_live: list[Live] = []  # The last used is at the end.
+_lock = threading.RLock()
+
+
+@contextlib.contextmanager
+def _one_at_a_time() -> Iterator[None]:
+    """A sweep's executor may train its points in threads."""
+    with _lock:
+        yield
 
 
 def make_host(id: Any, options: Mapping[str, Any]) -> HostEnv:
-    suite = _suite_of(id)
-    adapter = importlib.import_module(f"purerl.adapters.{suite}")
-    if not isinstance(id, str):
-        return adapter.from_object(id, options)
-    if suite in GPU_SUITES:  # Isaac Lab allows one in a process, and any of them may fill a GPU.
-        _check_replaceable(id)
-        _close_where(lambda other: in_one_suite(id, other))
-    return adapter.from_name(id.partition("/")[2], options)
+    """For the user to keep and to close."""
+    if isinstance(id, str) and (request := Request(id, {}, 1)).may_fill_gpu:
+        _make_room(request, Need.ENDED)
+    return adapted(id, options)
 
 
-def live_host(
-    id: Any, options: Mapping[str, Any], num_envs: int, make: Callable[..., HostEnv]
-) -> CheckedHost:
-    """The same request gets the same simulator, so that training and evaluation share it."""
-    if checks.is_traced(dict(options)):
-        raise ValueError(_TRACED)
-    if "num_envs" in options:
-        raise ValueError("env_options has num_envs; set the config's own num_envs instead.")
-    is_ours = isinstance(id, str)
-    request = Static((id, options, num_envs if is_ours else None))
-    if request in _live and is_ours and _live[request].has_failed and _suite_of(id) != "isaaclab":
-        _live.pop(request).env.close()
-    for other, host in _live.items():
-        if other != request and other.value[0] is id and not is_ours:
-            host.position = None  # The same object, with other options, is about to move.
+@_one_at_a_time()
+def for_spaces(request: Request) -> CheckedHost:
+    """Not to be stepped. What it launches is kept for whatever begins next."""
+    if not request.is_id:
+        return request.open()
+    contents = request.contents()
+    current = [live for live in _of(request) if live.stands_for(contents)]
+    return (current[-1] if current else _launch(request, Need.ENDED)).host
 
-    if request not in _live:
-        env = make(id, **options, **({"num_envs": num_envs} if is_ours else {}))
-        with contextlib.ExitStack() as on_failure:
-            if is_ours:
-                on_failure.callback(env.close)
-            _live[request] = CheckedHost(env)
-            on_failure.pop_all()
-        # Registered last, it runs first: before the simulator's own libraries shut down.
-        atexit.unregister(_close_ours)
-        atexit.register(_close_ours)
-    _live[request] = host = _live.pop(request)
-    if len(_live) > _MAX_LIVE:
-        oldest = next(iter(_live))
-        if isinstance(oldest.value[0], str):
-            _live[oldest].env.close()
-        del _live[oldest]
-    return host
+
+@_one_at_a_time()
+def for_playing(request: Request) -> CheckedHost:
+    """For an evaluation or a rollout, which no run may notice."""
+    if request.is_id:
+        if is_under_isaac_sim(request.id):
+            for live in _of(request):
+                if live.need is not Need.RUNNING:
+                    return live.host
+        return _unused(request, Need.ENDED).host
+    live = _of_object(request)
+    if live.need >= Need.PAUSED and (copy := request.open_copy()):
+        return copy
+    if live.need is Need.RUNNING:
+        raise _busy(live)
+    return live.lend(request)
+
+
+@_one_at_a_time()
+def for_run(request: Request, position: Any) -> Live:
+    """That which the run left at `position`, or else one as good as new. Release it afterwards."""
+    left = (x for x in _of(request) if x.left_at == position and x.need is not Need.RUNNING)
+    own = None if position is None else next(left, None)
+    if not request.is_id:
+        live = _object_for_run(request, own)
+    elif own and (own.host.position is not None or is_under_isaac_sim(request.id)):
+        live = own
+    else:
+        if own:
+            _close(own)
+        live = _unused(request, Need.RUNNING if request.may_fill_gpu else Need.PAUSED)
+    live.need = Need.RUNNING
+    _keep(live)
+    return live
+
+
+def no_second_simulator(request: Request, eval_episodes: int) -> str:
+    if request.is_id:
+        cause, remedy = "Isaac Lab allows only one in a process", "evaluate the checkpoints"
+    else:
+        cause, remedy = "it cannot be copied", f"{_USE_AN_ID}, or evaluate afterwards"
+    return (
+        f"eval_episodes is {eval_episodes}, which needs a second simulator so as not to cut the "
+        f"episodes of training. env is {request}, and {cause}; set eval_episodes=0 and {remedy}."
+    )
+
+
+def check_runs_in_turn(id: Any, runs: int) -> None:
+    """Call it once the simulator is launched, and before the first of several runs trains."""
+    if runs > 1 and is_under_isaac_sim(id):
+        raise ValueError(
+            f"The seeds or sweep points make {runs} runs of {id!r}, each of which needs a new "
+            "simulator, and closing Isaac Sim would end this process; use a process for each."
+        )
 
 
 def close_host(id: Any) -> None:
     _close_where(lambda other: other == id if isinstance(id, str) else other is id)
 
 
-def in_one_suite(id: Any, other: Any) -> bool:
-    """Whether both are ids of one simulator outside JAX."""
-    are_ids = isinstance(id, str) and isinstance(other, str)
-    return are_ids and is_host(id) and _suite_of(id) == _suite_of(other)
+def close_launched() -> None:
+    """Isaac Lab's goes last, since it may end the process."""
+    try:
+        _close_where(lambda id: isinstance(id, str) and not is_alone_in_process(id))
+    finally:
+        _close_where(is_alone_in_process)
 
 
-def check_not_traced(arguments: Any) -> None:
-    # The new array is a tracer inside any jit, even one that closes over its arguments.
-    if checks.is_traced((arguments, jax.device_put(0))):
-        raise ValueError(_TRACED)
+def _of(request: Request) -> list[Live]:
+    return [live for live in _live if live.request.key == request.key]
 
 
-def _check_replaceable(id: str) -> None:
-    if id.startswith("isaaclab/") and "omni.kit.app" in sys.modules:
-        for other, options, num_envs in (request.value for request in _live):
-            if in_one_suite(id, other):
-                raise ValueError(
-                    f"Isaac Sim is running {other} with num_envs={num_envs} and {dict(options)}, "
-                    "and closing it would end this process; keep those, or use another process."
-                )
+def _of_object(request: Request) -> Live:
+    found = next((live for live in _live if live.request.id is request.id), None)
+    return _keep(found or Live(request))
 
 
-def _close_ours() -> None:
-    _close_where(lambda id: isinstance(id, str))
+def _object_for_run(request: Request, own: Live | None) -> Live:
+    live = _of_object(request)
+    if live.need is Need.RUNNING:
+        raise _busy(live)
+    if live.is_used and live is not own:
+        warnings.warn(
+            f"env is {request}, which an earlier run, seed, sweep point or evaluation has stepped. "
+            "An object cannot be launched anew, so this run inherits whatever the simulator's "
+            f"reset keeps, such as a curriculum; make a new one for each run, or {_USE_AN_ID}.",
+            stacklevel=1,
+        )
+    if live is not own or request.open() != live.host:
+        live.request, live.host = request, live.lend(request)
+    return live
 
 
+def _unused(request: Request, keep: Need) -> Live:
+    contents = request.contents()
+    for live in _of(request):
+        if live.need is Need.NONE and not live.is_used and live.stands_for(contents):
+            return _keep(live)
+    return _launch(request, keep)
+
+
+def _launch(request: Request, keep: Need) -> Live:
+    _make_room(request, keep)
+    live = _keep(Live(request))
+    # Registered last, it runs first: before the simulator's own libraries shut down.
+    atexit.unregister(close_launched)
+    atexit.register(close_launched)
+    return live
+
+
+def _make_room(request: Request, keep: Need) -> None:
+    """Closes those in its way whose need is below `keep`. Isaac Lab's is in the way in any case."""
+    is_alone = is_alone_in_process(request.id)
+    in_suite = [live for live in _live if in_one_suite(request.id, live.request.id)]
+    for live in in_suite if request.may_fill_gpu else _of(request):
+        if is_alone and live.need is Need.RUNNING:
+            raise _busy(live)
+        if is_under_isaac_sim(request.id):
+            raise _not_replaceable(live, request)
+        if is_alone or live.need < keep:
+            _close(live)
+
+
+def _keep(live: Live) -> Live:
+    others = [other for other in _live if other is not live]
+    _live[:] = [*others, live]
+    others = [x for x in others if not is_under_isaac_sim(x.request.id)]
+    idle = [x for x in others if x.need <= Need.ENDED]
+    spare = [x for x in others if x.need < Need.RUNNING]
+    if len(idle) >= _MAX_IDLE or len(spare) >= _MAX_LIVE:
+        oldest = (idle or spare)[0]
+        _live.remove(oldest)
+        if oldest.request.is_id:
+            oldest.close()
+    return live
+
+
+def _close(live: Live) -> None:
+    _live.remove(live)
+    live.close()
+
+
+@_one_at_a_time()
 def _close_where(is_chosen: Callable[[Any], bool]) -> None:
-    for request in [request for request in _live if is_chosen(request.value[0])]:
-        _live.pop(request).env.close()
+    with contextlib.ExitStack() as closing:  # One that fails to close leaves no other open.
+        for live in _live:
+            if is_chosen(live.request.id):
+                closing.callback(_close, live)
 
 
-def _suite_of(id: Any) -> str | None:
-    if isinstance(id, str):
-        return id.partition("/")[0] if "/" in id else None
-    if isinstance(id, Env | type):
-        return None
-    task = getattr(id, "unwrapped", None)
-    if all(hasattr(task, name) for name in ("cfg", "device", "num_envs")):
-        return "isaaclab"  # Or mjlab, which steps alike.
-    packages = {ancestor.__module__.partition(".")[0] for ancestor in type(id).__mro__}
-    return "gymnasium" if "gymnasium" in packages else None
+def _busy(live: Live) -> ValueError:
+    remedy = "use another process" if live.request.is_id else f"make a second one, or {_USE_AN_ID}"
+    return ValueError(
+        f"A run is training in env, {live.request}, and there can be no second simulator of it. "
+        f"An evaluation or a rollout would cut that run's episodes; wait for its end, or {remedy}."
+    )
+
+
+def _not_replaceable(live: Live, request: Request) -> ValueError:
+    running = live.request
+    if running.key == request.key:
+        return ValueError(
+            f"env is {request}, whose simulator an earlier run, seed, sweep point or evaluation "
+            "has stepped. This run needs a new one, and closing Isaac Sim would end this process; "
+            "use a process for each. In a new one, resume=True goes on with a folder's next seed."
+        )
+    return ValueError(
+        f"Isaac Sim is running {running.id} with num_envs={running.num_envs} and "
+        f"{running.options}, and closing it would end this process; keep those, or use another "
+        "process."
+    )

@@ -16,9 +16,10 @@ from purerl.core.env import Env
 from purerl.core.fingerprint import file_stamps, fingerprint
 from purerl.core.host_env import HostEnv
 from purerl.core.static import Static
-from purerl.envs import hosts
+from purerl.envs import host_ids, hosts
 from purerl.envs.checked import CheckedEnv, checked
 from purerl.envs.checked_host import CheckedHost
+from purerl.envs.host_requests import Request
 
 # Each has a module here with `names`, `registration` and `from_name`, and the foreign ones with
 # `from_object`. They build under `ensure_compile_time_eval`, since an environment that is made
@@ -41,11 +42,7 @@ def make_env(id: Any, **options: Any) -> Any:
     environments, which is yours to close.
     """
     if isinstance(id, Env | HostEnv):
-        if options:
-            raise ValueError(
-                f"env_options has {sorted(options)}, and env is a finished {type(id).__name__}; "
-                "pass them to its constructor instead."
-            )
+        host_ids.check_no_options(id, options)
         return id
     if hosts.is_host(id):
         return hosts.make_host(id, options)
@@ -67,8 +64,8 @@ def make_env(id: Any, **options: Any) -> Any:
 def registration_of(id: Any) -> Any:
     """What an id stands for now, for a `fingerprint`. None for an object or a GPU simulator."""
     suite, _, name = id.partition("/") if isinstance(id, str) else ("", "", "")
-    if suite == "gymnasium":
-        return importlib.import_module("purerl.adapters.gymnasium").registration(name)
+    if suite in host_ids.SUITES:
+        return host_ids.host_registration(id)
     is_installed = suite in _SUITES and suite not in missing_suites()
     return _adapter(suite).registration(name) if is_installed else None
 
@@ -76,7 +73,7 @@ def registration_of(id: Any) -> Any:
 def share_options(id: Any, other: Any) -> bool:
     """Whether the options for one of these ids are meant for the other too."""
     drives = all(isinstance(x, str) and x in _DRIVING for x in (id, other))
-    return drives or hosts.in_one_suite(id, other)
+    return drives or host_ids.in_one_suite(id, other)
 
 
 def env_ids() -> list[str]:
@@ -94,7 +91,7 @@ def installer(suite: str) -> str:
 
 
 def env_of(cfg: Config) -> CheckedEnv | CheckedHost:
-    env = open_env(cfg.env, cfg.env_options, cfg.num_envs)
+    env = described_env(cfg.env, cfg.env_options, cfg.num_envs)
     if isinstance(env, CheckedHost) and env.num_envs != cfg.num_envs:
         raise ValueError(
             f"num_envs is {cfg.num_envs}, and env holds {env.num_envs}; "
@@ -103,10 +100,17 @@ def env_of(cfg: Config) -> CheckedEnv | CheckedHost:
     return env
 
 
-def open_env(id: Any, options: Mapping[str, Any], num_envs: int) -> CheckedEnv | CheckedHost:
-    """Of either kind. Only a simulator outside JAX needs `num_envs`."""
+def described_env(id: Any, options: Mapping[str, Any], num_envs: int) -> CheckedEnv | CheckedHost:
+    """Of either kind. A simulator outside JAX is only for its spaces, as a run may be in it."""
     if hosts.is_host(id):
-        return hosts.live_host(id, options, num_envs, make_env)
+        return hosts.for_spaces(Request(id, options, num_envs))
+    return checked_env(id, options)
+
+
+def open_env(id: Any, options: Mapping[str, Any], num_envs: int) -> CheckedEnv | CheckedHost:
+    """Of either kind, to play in at once. Only a simulator outside JAX needs `num_envs`."""
+    if hosts.is_host(id):
+        return hosts.for_playing(Request(id, options, num_envs))
     return checked_env(id, options)
 
 

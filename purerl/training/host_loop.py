@@ -1,6 +1,7 @@
 """The training loop around a simulator outside JAX: Python collects, and `learn` is compiled."""
 
 import math
+import warnings
 from functools import partial
 from typing import Any
 
@@ -10,9 +11,12 @@ import numpy as np
 
 from purerl.core.agent import Metrics, TrainState
 from purerl.core.config import Config
+from purerl.core.fingerprint import fingerprint
 from purerl.core.rollout import DEMONSTRATIONS, NO_REPLAY, Row
+from purerl.envs import hosts
 from purerl.envs.checked_host import CheckedHost, Sight
-from purerl.envs.registry import env_of
+from purerl.envs.host_requests import Request
+from purerl.envs.step_metrics import StepMetrics
 from purerl.ops.keys import iteration_keys
 from purerl.training import host_steps
 from purerl.training.evaluation import play_on_host
@@ -34,10 +38,27 @@ class HostRun:
         self.iteration = int(paused.run.state.iteration)
         self.logs: list[dict[str, Any]] = []
         self._act, self._update = host_steps.compiled_act(cfg, False), _compiled_update(cfg)
+        self._request = Request(cfg.env, cfg.env_options, cfg.num_envs)
+        self._is_held = False
+
+    def hold(self) -> None:
+        """Keeps a simulator until `release`, and not only during each `advance`."""
+        self._take(self._saved_position())
+        self._is_held = True
+
+    def release(self) -> None:
+        if self._is_held:
+            is_whole = self._live.host.position is not None and not self.is_lost()
+            self._live.release(hosts.Need.NONE, self._saved_position() if is_whole else None)
+            self._is_held = False
+
+    def is_lost(self) -> bool:
+        """Whether an update failed after it had taken the run."""
+        return any(x.is_deleted() for x in jax.tree.leaves(self.paused))
 
     def compile(self) -> None:
-        """Ahead of the first step, so that no speed that is shown includes it."""
-        run, host = self.paused.run, _host_of(self._cfg)
+        """Ahead of the first step, so that no speed that is shown includes it. Hold it first."""
+        run, host = self.paused.run, self._live.host
         sight, rows = _shapes_of_steps(host, self._cfg, run)
         self._act.lower(run.state, run.key, run.memory, sight, np.int32(0)).compile()
         self._update.lower(self.paused, rows).compile()
@@ -47,23 +68,61 @@ class HostRun:
         return self.iteration - within + int(points[points.searchsorted(within, "right")])
 
     def advance(self, stop: int) -> None:
-        while self.iteration < stop:
-            host, point = _host_of(self._cfg), self.next_log_point()
-            is_restarted = self._resume(host)
-            while self.iteration < min(point, stop):
-                self._iterate(host, is_restarted)
-                is_restarted = False
-            host.position = self._position()
-            if self.iteration == point:
-                self._log(host)
+        if self._is_held:
+            return self._advance(stop)
+        start, position = self.iteration, self._position()
+        self._take(position)
+        need, left_at = hosts.Need.NONE, None
+        try:
+            if start and self._live.host.position != position:
+                warnings.warn(
+                    f"env is {self._request}, and this run's simulator is not where train.advance "
+                    "left it, as after an evaluation or another run in it. The run goes on from a "
+                    "reset, which cuts its episodes; leave its simulator alone between calls.",
+                    stacklevel=1,
+                )
+            self._advance(stop)
+            left_at = self._position()
+            if stop < self._cfg.num_iterations:
+                need = hosts.Need.PAUSED
+            elif start:
+                need = hosts.Need.ENDED
+        finally:
+            self._live.release(need, left_at)
+
+    def _take(self, position: Any) -> None:
+        self._live = live = hosts.for_run(self._request, position)
+        try:
+            if not self.iteration:
+                _check_unchanged(live.host, self.paused.run.state)
+                if self._cfg.eval_episodes and live.for_evaluation() is None:
+                    raise ValueError(self._no_second_simulator())
+        except BaseException:
+            live.release(hosts.Need.NONE, None)
+            raise
+
+    def _advance(self, stop: int) -> None:
+        host = self._live.host
+        with host.generators:
+            while self.iteration < stop:
+                point, is_restarted = self.next_log_point(), self._resume(host)
+                while self.iteration < min(point, stop):
+                    self._iterate(host, is_restarted)
+                    is_restarted = False
+                host.position = self._position()
+                if self.iteration == point:
+                    self._log(host)
 
     def _resume(self, host: CheckedHost) -> bool:
         """Resets a simulator that is not where this run left it. Says if that cut episodes."""
-        if host.position == self._position():
+        if self.iteration and host.position == self._position():
             return False
         run, tally = self.paused
+        if self.iteration:
+            host.env.set_step_count(self.iteration * self._cfg.num_steps)
         host_steps.restart(host, run.key, self.iteration)
         host.env.metrics()  # They are of whatever stepped it last.
+        self._live.metrics = StepMetrics()
         running = jax.device_put(np.zeros(run.episodes.running.shape, np.float32), may_alias=False)
         self.paused = Paused(run.replace(episodes=run.episodes.replace(running=running)), tally)
         return self.iteration > 0
@@ -71,7 +130,8 @@ class HostRun:
     def _iterate(self, host: CheckedHost, is_restarted: bool) -> None:
         run, tally = self.paused
         act = partial(self._act, run.state, run.key)
-        memory, rows = host_steps.collect_rows(host, act, run.memory, self._cfg.num_steps)
+        steps, metrics = self._cfg.num_steps, self._live.metrics
+        memory, rows = host_steps.collect_rows(host, act, run.memory, steps, metrics)
         if is_restarted:  # It does not follow the row before it, as an n-step return assumes.
             rows[0][NO_REPLAY] = np.ones(host.num_envs, bool)
         stacked = rows[0] if len(rows) == 1 else host_steps.stack_rows(rows)
@@ -85,17 +145,39 @@ class HostRun:
     def _log(self, host: CheckedHost) -> None:
         self.paused, metrics = _compiled_report(self._cfg)(self.paused)
         self.logs.append(log := jax.device_get(metrics))
-        log |= {f"env/{name}": x for name, x in host.metrics().items()}
-        if episodes := self._cfg.eval_episodes:
-            run = self.paused.run
-            key = iteration_keys(run.key, run.state.iteration)[2]
-            played = play_on_host(host, episodes, True, self._cfg, run.state, key)
-            log["eval_return"] = np.mean(np.asarray(played.returns))
+        if self._cfg.eval_episodes:
+            log["eval_return"] = np.float32(np.nan)  # It stays so if the evaluation fails.
+        own = self._live.metrics.report() | host.metrics()
+        with np.errstate(over="ignore"):
+            log |= {f"env/{name}": np.float32(x) for name, x in own.items()}
+        if self._cfg.eval_episodes:
+            log["eval_return"] = self._evaluate()
+
+    def _evaluate(self) -> Any:
+        if (host := self._live.for_evaluation()) is None:  # Too late to refuse, as in resuming.
+            advice = self._no_second_simulator()
+            warnings.warn(f"This run evaluates where it trains. {advice}", stacklevel=1)
+            host = self._live.host
+        run = self.paused.run
+        key = iteration_keys(run.key, run.state.iteration)[2]
+        played = play_on_host(host, self._cfg.eval_episodes, True, self._cfg, run.state, key)
+        return np.mean(np.asarray(played.returns))
+
+    def _no_second_simulator(self) -> str:
+        return hosts.no_second_simulator(self._request, self._cfg.eval_episodes)
 
     def _position(self) -> Any:
+        """What tells this run at this iteration from others. None before it has begun."""
         run = self.paused.run
         arrays = jax.random.key_data(run.key), run.episodes.running
-        return self.iteration, *(np.array(x).tobytes() for x in arrays)
+        return (
+            (self.iteration, *(np.array(x).tobytes() for x in arrays)) if self.iteration else None
+        )
+
+    def _saved_position(self) -> Any:
+        """A sweep's points share their keys. Only between `advance`s may parameters be edited."""
+        position = self._position()
+        return position and (position, fingerprint(jax.tree.leaves(self.paused.run.state.params)))
 
 
 @program(static_argnums=0)
@@ -109,14 +191,17 @@ def start_on_host(
 
 def report_shapes(cfg: Config, paused: Paused) -> Metrics:
     """Without the simulator's own metrics, which are not known ahead."""
-    return _compiled_report(cfg).eval_shape(paused)[1]
+    shapes = _compiled_report(cfg).eval_shape(paused)[1]
+    return shapes | ({"eval_return": shapes["timesteps"]} if cfg.eval_episodes else {})
 
 
-def _host_of(cfg: Config) -> CheckedHost:
-    """Each time anew, since another simulator may have taken its place."""
-    host = env_of(cfg)
-    assert isinstance(host, CheckedHost)
-    return host
+def _check_unchanged(host: CheckedHost, state: TrainState) -> None:
+    for name in ("observation_space", "action_space"):
+        if (now := getattr(host.spec, name)) != (before := getattr(state.spec, name)):
+            raise ValueError(
+                f"env now has the {name} {now}, and this run was set up for {before}; "
+                "start the run again."
+            )
 
 
 def _shapes_of_steps(host: CheckedHost, cfg: Config, run: RunState) -> tuple[Sight, Row]:
@@ -152,8 +237,6 @@ def _compiled_update(cfg: Config) -> Any:
 def _compiled_report(cfg: Config) -> Any:
     def report(paused: Paused) -> tuple[Paused, Metrics]:
         episodes, metrics = summarize(cfg, *paused)
-        if cfg.eval_episodes:  # It stays so if the simulator fails in the evaluation.
-            metrics["eval_return"] = jnp.float32(np.nan)
         tally = jax.tree.map(jnp.zeros_like, paused.tally)
         return Paused(paused.run.replace(episodes=episodes), tally), metrics
 

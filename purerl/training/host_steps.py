@@ -11,6 +11,7 @@ from purerl.core.agent import TrainState
 from purerl.core.config import Config
 from purerl.core.rollout import RESET_ONLY, Rollout, Row
 from purerl.envs.checked_host import CheckedHost, Sight
+from purerl.envs.step_metrics import StepMetrics
 from purerl.ops.finite import zero_nonfinite
 from purerl.ops.keys import iteration_keys
 from purerl.training.agents import scheduled_agent
@@ -31,11 +32,16 @@ def step(host: CheckedHost, act: Act, memory: Any, time: int) -> tuple[Any, Row]
     return memory, {"obs": sight.obs, **fields, **host.step(fields["action"])}
 
 
-def collect_rows(host: CheckedHost, act: Act, memory: Any, num_steps: int) -> tuple[Any, list[Row]]:
+def collect_rows(
+    host: CheckedHost, act: Act, memory: Any, num_steps: int, metrics: StepMetrics | None = None
+) -> tuple[Any, list[Row]]:
     rows = []
-    for time in range(num_steps):
-        memory, row = step(host, act, memory, time)
-        rows.append(row)
+    with host.generators:
+        for time in range(num_steps):
+            memory, row = step(host, act, memory, time)
+            rows.append(row)
+            if metrics is not None and host.step_metrics:
+                metrics.add(host.step_metrics, np.logical_or(row["terminated"], row["truncated"]))
     return memory, rows
 
 

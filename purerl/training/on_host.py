@@ -1,5 +1,6 @@
 """A run on a simulator outside JAX, behind the same calls as the other placements."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -21,13 +22,14 @@ class OnHost:
 
     def __init__(self, host: CheckedHost, cfgs: list[Config]) -> None:
         self._host, (self._cfg,) = host, cfgs
+        self._held = contextlib.ExitStack()
 
     def start(self, seeds: np.ndarray, warm: list[TrainState | None]) -> None:
         key = jax.random.key(seeds[0])
-        self._run = HostRun(self._cfg, start_on_host(self._host, self._cfg, key, warm[0]))
+        self._hold(start_on_host(self._host, self._cfg, key, warm[0]))
 
     def restore(self, paused: Paused) -> None:
-        self._run = HostRun(self._cfg, unstack(paused)[0])
+        self._hold(unstack(paused)[0])
 
     def compile(self) -> None:
         self._run.compile()
@@ -36,8 +38,8 @@ class OnHost:
         try:
             self._run.advance(stop)
         except BaseException as error:
-            if any(x.is_deleted() for x in jax.tree.leaves(self._run.paused)):
-                raise  # The update itself failed, after it had taken the run.
+            if self._run.is_lost():
+                raise
             raise CutShort(error, self._run.iteration, self._take_logs()) from None
         return self._take_logs()
 
@@ -48,7 +50,12 @@ class OnHost:
         return stack([self._run.paused], consume=True)
 
     def close(self) -> None:
-        pass
+        self._held.close()
+
+    def _hold(self, paused: Paused) -> None:
+        self._run = HostRun(self._cfg, paused)
+        self._run.hold()
+        self._held.callback(self._run.release)
 
     def _take_logs(self) -> Any:
         logs, self._run.logs = self._run.logs, []

@@ -54,7 +54,8 @@ class LabTask:
         self._policy = torch.zeros(self.num_envs, 4)
         self._critic = torch.zeros(self.num_envs, 18)
         self.obs, self.extras = {}, {}
-        self.resets = self.steps = 0
+        self.episode_length_buf = self.time
+        self.resets = self.steps = self.common_step_counter = 0
         self.is_closed = False
 
     @property
@@ -93,6 +94,7 @@ class LabTask:
         assert (action.dtype, action.shape) == (torch.float32, (self.num_envs, 1))
         assert not torch.is_grad_enabled()
         self.steps += 1
+        self.common_step_counter += 1
         if self.steps == self.cfg.crashes_at:
             raise RuntimeError("The physics blew up.")
         self.time += 1
@@ -125,6 +127,49 @@ class LabTask:
 
     def _dict(self, spaces):
         return gymnasium.spaces.Dict(spaces)
+
+
+class StackTask(LabTask):
+    """Its policy sees the steps of its last four frames, oldest first."""
+
+    def __init__(self, cfg, events=None):
+        super().__init__(cfg, events)
+        self._frames = torch.zeros(self.num_envs, 4)
+
+    def _get_observations(self):
+        self._frames[:] = torch.cat([self._frames[:, 1:], self.time[:, None]], 1)
+        return super()._observe() | {"policy": self._frames.clone()}
+
+    def _observe(self):
+        return self._get_observations()
+
+
+class HiddenStackTask(LabTask):
+    """Its last two frames are where no look at its attributes finds them."""
+
+    def __init__(self, cfg, events=None):
+        super().__init__(cfg, events)
+        frames = [torch.zeros(self.num_envs)]
+
+        def stack():
+            frames.append(self.time.clone())
+            return torch.stack(frames[-2:] * 2, 1)
+
+        self._stack = stack
+
+    def _get_observations(self):
+        return super()._observe() | {"policy": self._stack()}
+
+    def _observe(self):
+        return self._get_observations()
+
+
+class ScratchTask(LabTask):
+    """Observing writes its buffers and adds noise, and keeps nothing."""
+
+    def _get_observations(self):
+        self.last_position = self.position + torch.rand(self.num_envs)
+        return super()._observe()
 
 
 class AmpTask(LabTask):
@@ -195,7 +240,7 @@ class MjlabTask(LabTask):
 
 
 def install_isaaclab(patch, version):
-    """Stub modules, with the tasks Double and Double-AMP. Returns the calls and the tasks made."""
+    """Stub modules, with the tasks Double and Double-<kind>. Returns the calls and the tasks."""
     events, tasks = [], []
 
     def entry_point(kind):
@@ -235,7 +280,8 @@ def install_isaaclab(patch, version):
     _module(patch, "isaaclab.app", AppLauncher=AppLauncher, **launchers)
     _module(patch, "isaaclab_tasks")
     _module(patch, "isaaclab_tasks.utils", parse_env_cfg=parse_env_cfg)
-    for name, kind in {"Double": LabTask, "Double-AMP": AmpTask}.items():
+    kinds = {"AMP": AmpTask, "Stack": StackTask, "Hidden": HiddenStackTask, "Scratch": ScratchTask}
+    for name, kind in ({"Double": LabTask} | {f"Double-{k}": x for k, x in kinds.items()}).items():
         options = {"kwargs": {"env_cfg_entry_point": name}, "disable_env_checker": True}
         spec = gymnasium.envs.registration.EnvSpec(name, entry_point(kind), **options)
         patch.setitem(gymnasium.registry, name, spec)

@@ -60,6 +60,7 @@ def rows_of(folder):
         return list(csv.DictReader(file))
 
 
+@pytest.mark.filterwarnings("ignore:.*cannot be launched anew")
 def test_every_way_of_running_gives_one_result_and_compiles_once(compilations, tmp_path):
     cfg = config(env := Clock(), recurrent="gru", memory_size=4, num_minibatches=1)
     train = purerl.make_train(cfg)
@@ -109,7 +110,7 @@ def test_trouble_saves_first_and_closes_after(tmp_path, trouble, raised, saved):
         purerl.run(cfg, tmp_path, checkpoint_every=1_000, progress=False)
     assert at_closing == [saved]
 
-    result = purerl.run(config(env := Clock()), tmp_path, resume=True, progress=False)
+    result = purerl.run(config(env := Clock()), tmp_path, resume="anyway", progress=False)
     assert (env.steps, env.closes) == (20 - 4 * saved, 0)
     assert [row["timesteps"] for row in rows_of(tmp_path)] == ["8", "16", "24", "32", "40"]
     # The episodes that were cut count for nothing.
@@ -122,30 +123,18 @@ def test_a_simulators_metrics_may_begin_late(tmp_path):
     assert [row["env/=late"] for row in rows_of(tmp_path)] == ["nan", "8.0", "12.0", "16.0", "20.0"]
 
 
-def test_no_n_step_return_crosses_an_evaluation():
-    cfg = purerl.DQNConfig(
-        env=Clock(),
-        num_envs=2,
-        total_timesteps=12,
-        buffer_size=12,
-        learning_starts=8,
-        hidden_sizes=(4,),
-        num_logs=2,
-        eval_episodes=2,
-    )
-    state, metrics = purerl.make_train(cfg)(KEY)
-    ring = state.extras["replay"]
-    np.testing.assert_array_equal(ring["obs"][::2, 0], [0, 1, 2, 0, 1, 2])
-    np.testing.assert_array_equal(ring["valid"][::2], [1, 1, 1, 0, 1, 1])
-    assert np.isfinite(metrics["eval_return"]).all()
-
-
-def test_a_run_notices_that_something_else_has_stepped_its_simulator():
-    train = purerl.make_train(config(env := Clock()))
+def test_a_run_says_when_something_else_has_stepped_its_simulator_and_no_return_crosses_that():
+    sizes = {"total_timesteps": 12, "buffer_size": 12, "learning_starts": 8, "num_logs": 2}
+    cfg = purerl.DQNConfig(env=(env := Clock()), num_envs=2, hidden_sizes=(4,), **sizes)
+    train = purerl.make_train(cfg)
     run_state, _ = train.advance(train.init(KEY))
     purerl.rollout(env, lambda obs, key: 0, KEY, 2)
-    _, metrics = train.advance(run_state)
+    with pytest.warns(UserWarning, match="cuts its episodes"):
+        run_state, metrics = train.advance(run_state)
     assert (len(env.seeds), metrics["episode_count"]) == (3, 0)
+    ring = run_state.state.extras["replay"]
+    np.testing.assert_array_equal(ring["obs"][::2, 0], [0, 1, 2, 0, 1, 2])
+    np.testing.assert_array_equal(ring["valid"][::2], [1, 1, 1, 0, 1, 1])
 
 
 def test_a_bad_metric_is_named_after_saving_and_a_bad_callback_closes_nothing(tmp_path):
@@ -155,7 +144,7 @@ def test_a_bad_metric_is_named_after_saving_and_a_bad_callback_closes_nothing(tm
     assert env.closes == 0
     env.metrics = lambda: {"speeds": np.ones(2)}
     with pytest.raises(ValueError, match="'speeds' as an array"):
-        purerl.run(cfg, tmp_path, resume=True, progress=False)
+        purerl.run(cfg, tmp_path, resume="anyway", progress=False)
     assert purerl.load(tmp_path, cfg=cfg)[1].iteration == 2
 
 
@@ -179,6 +168,7 @@ def test_a_nan_is_counted_and_never_sent_back():
         ({"reward": np.zeros((2, 1))}, r"reward as an array of shape \(2, 1\); give .* \(2,\)"),
         ({"obs": {"a": np.zeros((2, 1))}}, "next_obs as a dict"),
         ({"extras": {"cost": np.zeros(2)}}, "disagree on 'cost'"),
+        ({"metrics": {"speed": np.zeros(3)}}, r"metrics\['speed'\] as an array of shape \(3,\)"),
     ],
 )
 def test_a_wrong_step_is_named(change, message):
@@ -209,6 +199,7 @@ def test_the_command_line_trains_seeds_in_turn(tmp_path, capsys):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*cannot be launched anew")
 def test_a_sweep_takes_its_points_in_turn(tmp_path):
     cfg, grid = config(env := Clock()), {"learning_rate": [0.0, 0.1]}
     for _ in range(2):

@@ -1,5 +1,6 @@
 """The worker against a double: under this Python, and with `make test-isaacgym` under 3.8."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -33,6 +34,7 @@ def play(env, steps):
     return purerl.rollout(env, lambda obs, key: jnp.ones(1), jax.random.key(0), steps)
 
 
+@pytest.mark.filterwarnings("ignore:.*cannot be launched anew")
 def test_a_late_reset_is_a_row_that_nothing_learns_from():
     with purerl.make_env("isaacgym/Late", num_envs=2, device="cpu") as env:
         rows, again = play(env, 8), play(env, 8)
@@ -50,6 +52,46 @@ def test_a_late_reset_is_a_row_that_nothing_learns_from():
     # Four episodes of two steps, and three of three.
     assert metrics["episode_return"] == metrics["episode_length"] == pytest.approx(17 / 7)
     assert metrics["env/episode/height"] == 0.5
+    assert metrics["env/final/successes"] == pytest.approx(4 / 7)
+
+
+def test_a_task_that_resets_at_once_loses_no_step_and_its_actions_are_not_clipped():
+    with purerl.make_env("isaacgym/Terrain", num_envs=2, device="cpu") as env:
+        rows = purerl.rollout(env, lambda obs, key: jnp.full(1, 3.0), jax.random.key(0), 7)
+        env.set_step_count(100)
+        env.metrics()
+        again = play(env, 1)
+        assert env.metrics()["steps"] == 102  # Its reset takes a step.
+
+    steps = np.arange(7)[:, None] % [2, 3]
+    np.testing.assert_array_equal(rows.obs["obs"][..., 0], steps)
+    np.testing.assert_array_equal(rows.terminated, steps == [1, -1])
+    np.testing.assert_array_equal(rows.truncated, steps == 2)
+    np.testing.assert_array_equal(rows["no_replay"], rows.truncated)
+    ended = rows.terminated | rows.truncated
+    np.testing.assert_array_equal(rows.next_obs["obs"][..., 0], steps + ~ended)
+    np.testing.assert_array_equal(again.obs["obs"][0], rows.obs["obs"][0])
+    assert not rows["reset_only"].any()
+    assert not env.action_space.bounded.any()
+    assert (rows.reward == 3).all()
+
+
+def test_a_policy_with_unit_bounds_keeps_them_on_a_task_that_clips_nothing():
+    options = {"device": "cpu", "action_bounds": 1}
+    cfg = purerl.A2CConfig(env="isaacgym/Terrain", env_options=options, num_envs=2)
+    state = jax.jit(purerl.make_agent(cfg).init)(jax.random.key(0))
+    cfg = cfg.replace(env_options={"device": "cpu"})
+    played = purerl.evaluate(cfg, state, jax.random.key(0), 64, greedy=False)
+    assert (np.abs(played.returns) <= played.lengths).all()
+
+
+def test_the_worker_has_its_own_programs_and_libraries_first(monkeypatch):
+    monkeypatch.setenv("PATH", "/ours/bin")
+    monkeypatch.setenv("LD_LIBRARY_PATH", "/ours/lib")
+    with pytest.raises(ChildProcessError) as death:
+        purerl.make_env("isaacgym/Paths", device="cpu")
+    home = Path(os.environ["PURERL_ISAACGYM_PYTHON"]).parents[1]
+    assert f"{home}/bin:/ours/bin {home}/lib:/ours/lib" in str(death.value)
 
 
 def test_an_amp_task_is_reset_for_it():

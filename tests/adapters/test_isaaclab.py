@@ -11,6 +11,7 @@ import pytest
 
 import purerl
 from purerl.adapters import lab_env
+from purerl.envs import hosts
 from tests.adapters import doubles
 from tests.adapters.doubles import LabTask, lab_config
 
@@ -34,16 +35,80 @@ def test_each_version_is_launched_and_closed_in_its_order(monkeypatch, version, 
     assert events == [*order, "make env", "close env", "close app"]
 
 
-def test_training_and_evaluation_share_a_simulator_and_another_replaces_it(monkeypatch):
-    _, tasks = doubles.install_isaaclab(monkeypatch, 3)
-    cfg = purerl.A2CConfig(env="isaaclab/Double", num_envs=2, num_steps=5, total_timesteps=20)
-    train = purerl.make_train(cfg)
-    purerl.evaluate(cfg, train(jax.random.key(0)).state, jax.random.key(0), 2)
-    assert [(task.resets, task.steps) for task in tasks] == [(3, 15)]
+def small(**fields):
+    sizes = {"num_envs": 2, "num_steps": 5, "total_timesteps": 20, "hidden_sizes": (4,)}
+    return purerl.A2CConfig(env="isaaclab/Double", **sizes | fields)
 
-    purerl.make_agent(cfg.replace(num_envs=3))
+
+def test_each_run_and_evaluation_has_a_launch_that_replaces_the_last(monkeypatch):
+    _, tasks = doubles.install_isaaclab(monkeypatch, 3)
+    train = purerl.make_train(cfg := small())
     train(jax.random.key(0))
-    assert [(task.num_envs, task.is_closed) for task in tasks] == [(2, True), (3, True), (2, False)]
+    purerl.evaluate(cfg, train(jax.random.key(1)).state, jax.random.key(0), 2)
+    purerl.make_agent(cfg.replace(num_envs=3))
+    assert [(task.steps, task.is_closed) for task in tasks] == [(10, 1), (10, 1), (5, 1), (0, 0)]
+    assert tasks[2].common_step_counter == 15  # It plays at the stage that training had reached.
+
+
+def test_no_evaluation_may_cut_a_run_in_isaac_lab(monkeypatch):
+    _, tasks = doubles.install_isaaclab(monkeypatch, 3)
+    with pytest.raises(ValueError, match=r"eval_episodes is 2.*only one in a process"):
+        purerl.train_seeds(small(eval_episodes=2), 1)
+    assert tasks[0].steps == 0
+    with pytest.raises(ValueError, match="would cut that run's episodes"):
+        purerl.train_seeds(small(), 1, callback=lambda *_: purerl.make_env("isaaclab/Double"))
+
+
+def test_a_run_that_is_past_refusing_evaluates_where_it_trains_and_says_so(monkeypatch):
+    doubles.install_isaaclab(monkeypatch, 3)
+    train = purerl.make_train(small())
+    run_state, _ = train.advance(train.init(jax.random.key(0)))
+    with pytest.warns(UserWarning, match="evaluates where it trains"):
+        _, metrics = purerl.make_train(small(eval_episodes=2)).advance(run_state)
+    assert np.isfinite(metrics["eval_return"])
+
+
+def test_isaac_sim_serves_one_run_which_may_pause_and_be_evaluated(monkeypatch, tmp_path):
+    _, tasks = doubles.install_isaaclab(monkeypatch, 3)
+    monkeypatch.setitem(sys.modules, "omni.kit.app", None)
+    purerl.run(cfg := small(), tmp_path, callback=lambda *_: True, progress=False)
+    purerl.evaluate(*purerl.load(tmp_path), jax.random.key(0), 2)
+    purerl.run(cfg, tmp_path, resume=True, progress=False)
+    with pytest.raises(ValueError, match="use a process for each"):
+        purerl.train_seeds(cfg, [1])
+    with pytest.raises(ValueError, match="make 2 runs"):
+        hosts.check_runs_in_turn(cfg.env, 2)
+    assert [(task.steps, task.common_step_counter) for task in tasks] == [(15, 10)]
+
+
+@pytest.mark.filterwarnings("ignore:This task gives no final")
+@pytest.mark.parametrize("kind", ["Stack", "Hidden"])
+def test_frames_stay_a_step_apart_when_another_row_ends(monkeypatch, kind):
+    doubles.install_isaaclab(monkeypatch, 3)
+    changes = {"falls_at": [2, 99], "episode_length_s": 1.0}
+    with purerl.make_env(f"isaaclab/Double-{kind}", num_envs=2, task_config=changes) as env:
+        rows = play(env)
+    for frames in (rows.obs["policy"][1:, 1], rows.next_obs["policy"][:, 1]):
+        np.testing.assert_array_equal(frames[:, -1] - frames[:, -2], 1)
+
+
+def test_a_task_that_only_overwrites_its_buffers_keeps_its_final_observations(monkeypatch):
+    doubles.install_isaaclab(monkeypatch, 3)
+    changes = {"falls_at": FALLS_AT}
+    with purerl.make_env("isaaclab/Double-Scratch", num_envs=4, task_config=changes) as env:
+        steps = play(env).next_obs["policy"][..., STEP]
+    np.testing.assert_array_equal(steps, np.arange(10)[:, None] % [2, 5, 5, 5] + 1)
+
+
+def test_the_numbers_among_a_tasks_extras_are_metrics():
+    task = LabTask(lab_config(final_obs=True))
+    task.extras |= {"is_success": task.truncated, "goal": {"level": 2}, "map": task._critic}
+    (env := purerl.make_env(task)).reset(0)
+    metrics = env.step(jnp.zeros((4, 1)))[1].metrics
+    assert {name: x.tolist() for name, x in metrics.items()} == {
+        "is_success": [0] * 4,
+        "goal/level": [2] * 4,
+    }
 
 
 def test_isaac_sim_is_never_closed_to_make_room(monkeypatch):
@@ -169,9 +234,10 @@ def test_jax_is_told_not_to_preallocate_unless_the_user_has_chosen(monkeypatch):
     monkeypatch.setattr(os, "environ", {})
     purerl.make_env("mjlab/Double")
     assert os.environ == {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
-    monkeypatch.setattr(os, "environ", {"XLA_PYTHON_CLIENT_MEM_FRACTION": "0.2"})
-    purerl.make_env("mjlab/Double")
-    assert len(os.environ) == 1
+    for name in ("XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION"):
+        monkeypatch.setattr(os, "environ", {name: "0.2"})
+        purerl.make_env("mjlab/Double")
+        assert len(os.environ) == 1
 
 
 @pytest.mark.parametrize(

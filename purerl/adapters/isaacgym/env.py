@@ -17,7 +17,7 @@ from purerl.adapters.task_log import TaskLog
 from purerl.core import checks
 from purerl.core.env import TimeStep
 from purerl.core.host_env import HostEnv
-from purerl.core.rollout import RESET_ONLY
+from purerl.core.rollout import NO_REPLAY, RESET_ONLY
 from purerl.core.spaces import Box
 from purerl.core.suite_options import check_options, keywords
 
@@ -58,8 +58,8 @@ class IsaacGymEnv(HostEnv):
         self._groups = groups = found["groups"]
         self.observation_space = {name: Box(-np.inf, np.inf, groups[name]) for name in groups}
         self.obs_groups = {"actor": "obs", "critic": "states" if "states" in groups else "obs"}
-        low, high = bounds or (found["low"], found["high"])
-        self.action_space = Box(low, high, found["low"].shape)
+        low, high = bounds or (-found["clip"], found["clip"])
+        self.action_space = Box(low, high, found["actions"])
         if found["features"]:
             self.extras = motion_spec(found["features"])
 
@@ -75,7 +75,14 @@ class IsaacGymEnv(HostEnv):
         if self.extras:
             extras |= motion_extras(answer["features"], ~answer["reset_only"])
         truncated = answer["ended"] & ~terminated
-        return following, TimeStep(final, answer["reward"], terminated, truncated, extras)
+        if answer["lacks_final"]:
+            extras[NO_REPLAY] = truncated
+        metrics = dict(zip(answer["metric_names"], answer["metrics"], strict=True))
+        outcome = answer["reward"], terminated, truncated
+        return following, TimeStep(final, *outcome, extras, metrics=metrics)
+
+    def set_step_count(self, steps: int) -> None:
+        self._worker.ask("set_step_count", steps=steps)
 
     def metrics(self) -> Mapping[str, float]:
         return self._log.report()

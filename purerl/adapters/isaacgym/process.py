@@ -21,6 +21,7 @@ class WorkerProcess:
         try:
             self._process = subprocess.Popen(
                 [python, "-u", Path(__file__).with_name("worker.py"), *map(str, theirs)],
+                env=_activated(Path(python).absolute().parent),
                 stdin=subprocess.DEVNULL,
                 stdout=self._output,
                 stderr=subprocess.STDOUT,
@@ -67,3 +68,12 @@ class WorkerProcess:
         except subprocess.TimeoutExpired:
             self._process.kill()
             self._process.wait()
+
+
+def _activated(programs: Path) -> dict[str, str]:
+    """Isaac Gym needs the `ninja` and the `libpython` of its interpreter's own environment."""
+    first = {"PATH": programs, "LD_LIBRARY_PATH": programs.parent / "lib"}
+    return dict(os.environ) | {
+        name: os.pathsep.join(filter(None, [str(folder), os.environ.get(name)]))
+        for name, folder in first.items()
+    }

@@ -18,6 +18,8 @@ from wire import receive, send
 
 # A task keeps one buffer for reference motions, of the size that was first asked for.
 _MOTIONS_A_FETCH = 512
+_FLAGS = ("time_outs", "terminate")
+_NUMBERS = (int, float, np.number, np.ndarray, torch.Tensor)
 
 
 class Task:
@@ -30,15 +32,16 @@ class Task:
         graphics = -1 if headless else 0
         env = isaacgymenvs.make(seed, task, num_envs, device, device, graphics, headless)
         self._env, self._device = env, device
-        # These never reset themselves. The others reset a row during the step after its end.
+        # These never reset themselves. Most others reset a row during the step after its end.
         self._is_amp = hasattr(env, "fetch_amp_obs_demo")
+        self._resets_at_once = False
         self._groups = {"obs": env.observation_space.shape}
         if env.num_states:
             self._groups["states"] = env.state_space.shape
         return {
             "groups": self._groups,
-            "low": env.action_space.low,
-            "high": env.action_space.high,
+            "actions": env.action_space.shape,
+            "clip": float(getattr(env, "clip_actions", np.inf)),  # Its space says 1 in any case.
             "features": env.amp_observation_space.shape if self._is_amp else None,
         }
 
@@ -47,28 +50,43 @@ class Task:
         env = self._env
         _seed(seed)
         env.reset_buf[:] = 1
-        if self._is_amp:
-            obs = env.reset_done()[0]
-        else:
-            obs = env.step(torch.zeros(env.num_envs, *env.action_space.shape).to(self._device))[0]
-        self._waiting = _copy(env.reset_buf) != 0
-        return self._observed(obs)
+        obs = env.reset_done()[0] if self._is_amp else self._step_into_reset()
+        self._waiting = (_copy(env.reset_buf) != 0) & (not self._resets_at_once)
+        self._obs = self._observed(obs)
+        return self._obs
 
     def step(self, action: np.ndarray) -> dict[str, Any]:
-        obs, reward, done, extras = self._env.step(torch.from_numpy(action).to(self._device))
+        env = self._env
+        if self._resets_at_once:  # Its own `time_outs` is read off clocks that it has just zeroed.
+            at_limit = _copy(env.progress_buf) + 1 >= env.max_episode_length - 1
+        obs, reward, done, extras = env.step(torch.from_numpy(action).to(self._device))
         ended = _copy(done) != 0
         terminated = ended & ~_copy(extras["time_outs"]).astype(bool)
+        if self._resets_at_once:
+            terminated &= ~at_limit
         if "terminate" in extras:
             terminated |= _copy(extras["terminate"]) != 0
         answer = self._observed(obs, "final_")
         answer.update(reward=_copy(reward), ended=ended, terminated=terminated)
-        answer.update(reset_only=self._waiting, log=dict(_scalars(extras)))
+        answer.update(reset_only=self._waiting, lacks_final=self._resets_at_once)
+        answer.update(log=dict(_entries(extras, ())), **_metrics(extras, len(ended)))
         if self._is_amp:
             answer["features"] = _copy(extras["amp_obs"])
-            answer.update(self._observed(self._env.reset_done()[0]))
+            answer.update(self._observed(env.reset_done()[0]))
+        elif self._resets_at_once:  # The observation before the step stands in for the lost one.
+            for name, before in self._obs.items():
+                answer[f"final_{name}"][ended] = before[ended]
+            self._obs = self._observed(obs)
+            answer.update(self._obs)
         else:
             self._waiting = ended
         return answer
+
+    def set_step_count(self, steps: int) -> dict[str, Any]:
+        for name in ("control_steps", "common_step_counter"):
+            if hasattr(self._env, name):
+                setattr(self._env, name, steps)
+        return {}
 
     def demonstrations(self, seed: int, count: int) -> dict[str, Any]:
         before = np.random.get_state()
@@ -77,6 +95,17 @@ class Task:
         motions = [_copy(self._env.fetch_amp_obs_demo(_MOTIONS_A_FETCH)) for _ in fetches]
         np.random.set_state(before)
         return {"motions": np.concatenate(motions)[:count]}
+
+    def _step_into_reset(self) -> dict[str, Any]:
+        """AnymalTerrain ignores the flags, so time is up too. It resets, and still says done."""
+        env = self._env
+        has_clocks = hasattr(env, "progress_buf") and hasattr(env, "max_episode_length")
+        if has_clocks:
+            env.progress_buf[:] = int(env.max_episode_length)
+        zeros = torch.zeros(env.num_envs, *env.action_space.shape)
+        obs, _, done, _ = env.step(zeros.to(self._device))
+        self._resets_at_once = has_clocks and bool(done.all() and not env.progress_buf.any())
+        return obs
 
     def _observed(self, obs: dict[str, Any], prefix: str = "") -> dict[str, Any]:
         return {prefix + name: _copy(obs[name]) for name in self._groups}
@@ -92,12 +121,20 @@ def _copy(tensor: torch.Tensor) -> np.ndarray:
     return tensor.detach().cpu().numpy().copy()
 
 
-def _scalars(extras: dict[str, Any], prefix: str = "") -> Any:
+def _entries(extras: dict[str, Any], shape: tuple[int, ...], prefix: str = "") -> Any:
+    """Those of one shape, as floats."""
     for name, value in extras.items():
         if isinstance(value, dict):
-            yield from _scalars(value, f"{prefix}{name}/")
-        elif isinstance(value, (int, float)) or getattr(value, "shape", None) == ():
-            yield prefix + name, float(value)
+            yield from _entries(value, shape, f"{prefix}{name}/")
+        elif isinstance(value, _NUMBERS) and np.shape(value) == shape and name not in _FLAGS:
+            array = _copy(value) if torch.is_tensor(value) else np.asarray(value)
+            if array.dtype.kind in "biuf":
+                yield f"{prefix}{name}", array.astype(np.float32) if shape else float(array)
+
+
+def _metrics(extras: dict[str, Any], num_envs: int) -> dict[str, Any]:
+    found = dict(_entries(extras, (num_envs,)))
+    return {"metric_names": list(found), "metrics": np.array(list(found.values()), np.float32)}
 
 
 def serve(requests_fd: str, answers_fd: str) -> None:

@@ -1,4 +1,3 @@
-# On Isaac Lab 2.3, the task is Isaac-Humanoid-AMP-Walk-Direct-v0.
 preset: amp-humanoid-run
 env: isaaclab/IsaacContrib-Humanoid-AMP-Walk-Direct
 env_options: {}

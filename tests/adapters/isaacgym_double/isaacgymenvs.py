@@ -11,7 +11,9 @@ import torch
 
 
 def make(seed, task, num_envs, sim_device, rl_device, graphics_device_id=-1, headless=False):
-    return {"Late": VecTask, "AMP": AmpTask}[task](num_envs)
+    if task == "Paths":
+        raise SystemExit(" ".join(os.environ[name] for name in ("PATH", "LD_LIBRARY_PATH")))
+    return {"Late": VecTask, "AMP": AmpTask, "Terrain": TerrainTask}[task](num_envs)
 
 
 def box(size, bound=np.inf):
@@ -22,14 +24,14 @@ def box(size, bound=np.inf):
 class VecTask:
     """It resets a row during the step after its end."""
 
-    num_states = 3
+    num_states, clip_actions, max_episode_length = 3, 1.0, 4
 
     def __init__(self, num_envs):
         self.num_envs = num_envs
         self.observation_space, self.state_space, self.action_space = box(2), box(3), box(1, 1)
         self.reset_buf = torch.ones(num_envs, dtype=torch.int64)
         self.rew_buf, self.time, self.position = torch.zeros(3, num_envs).unbind()
-        self.obs_dict, self.extras = {}, {}
+        self.progress_buf, self.obs_dict, self.extras = self.time, {}, {}
 
     def reset(self):
         return self._observe()
@@ -46,6 +48,7 @@ class VecTask:
         self.fell = (self.time == 2) & (torch.arange(self.num_envs) == 0)
         self.extras["time_outs"] = self.time >= 3
         self.extras["episode"] = {"height": torch.tensor(0.5)}
+        self.extras["successes"] = self.fell
         self.reset_buf[:] = self.fell | self.extras["time_outs"]
         return self._observe(), self.rew_buf, self.reset_buf, self.extras
 
@@ -63,6 +66,25 @@ class VecTask:
         if self.num_states:
             self.obs_dict["states"] = self.time[:, None].repeat(1, 3)
         return self.obs_dict
+
+
+class TerrainTask(VecTask):
+    """As AnymalTerrain: it works out its flags anew, resets at once, and clips no action."""
+
+    clip_actions, common_step_counter = np.inf, 0
+
+    def step(self, action):
+        self.time += 1
+        self.common_step_counter += 1
+        self.position += action[:, 0]
+        self.rew_buf[:] = action[:, 0]
+        fell = (self.time == 2) & (torch.arange(self.num_envs) == 0)
+        self.reset_buf = fell | (self.time >= self.max_episode_length - 1)
+        rows = self._reset_flagged()
+        self.reset_buf[rows] = True
+        self.extras["time_outs"] = (self.time >= self.max_episode_length - 1) & self.reset_buf
+        self.extras["steps"] = self.common_step_counter
+        return self._observe(), self.rew_buf, self.reset_buf, self.extras
 
 
 class AmpTask(VecTask):

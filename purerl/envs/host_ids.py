@@ -1,0 +1,69 @@
+"""Simulators outside JAX: telling them from the rest, and finding their adapters."""
+
+import importlib
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from purerl.adapters.gpu_memory import GPU_SUITES
+from purerl.core.env import Env
+from purerl.core.host_env import HostEnv
+
+# Each has a module in `adapters`, with `from_name`.
+SUITES = ("gymnasium", *GPU_SUITES)
+
+
+def is_host(id: Any) -> bool:
+    return isinstance(id, HostEnv) or suite_of(id) in SUITES
+
+
+def in_one_suite(id: Any, other: Any) -> bool:
+    """Whether both are ids of one simulator outside JAX."""
+    are_ids = isinstance(id, str) and isinstance(other, str)
+    return are_ids and is_host(id) and suite_of(id) == suite_of(other)
+
+
+def is_alone_in_process(id: Any) -> bool:
+    return isinstance(id, str) and suite_of(id) == "isaaclab"
+
+
+def is_under_isaac_sim(id: Any) -> bool:
+    """Closing it ends the process, so it is launched only once."""
+    return is_alone_in_process(id) and "omni.kit.app" in sys.modules
+
+
+def adapted(id: Any, options: Mapping[str, Any]) -> HostEnv:
+    """An id is launched, and an object is wrapped."""
+    if isinstance(id, HostEnv):
+        check_no_options(id, options)
+        return id
+    adapter = importlib.import_module(f"purerl.adapters.{suite_of(id)}")
+    if isinstance(id, str):
+        return adapter.from_name(id.partition("/")[2], options)
+    return adapter.from_object(id, options)
+
+
+def check_no_options(env: Env | HostEnv, options: Mapping[str, Any]) -> None:
+    if options:
+        raise ValueError(
+            f"env_options has {sorted(options)}, and env is a finished {type(env).__name__}; "
+            "pass them to its constructor instead."
+        )
+
+
+def host_registration(id: Any) -> Any:
+    if not (isinstance(id, str) and suite_of(id) == "gymnasium"):
+        return None
+    return importlib.import_module("purerl.adapters.gymnasium").registration(id.partition("/")[2])
+
+
+def suite_of(id: Any) -> str | None:
+    if isinstance(id, str):
+        return id.partition("/")[0] if "/" in id else None
+    if isinstance(id, Env | type):
+        return None
+    task = getattr(id, "unwrapped", None)
+    if all(hasattr(task, name) for name in ("cfg", "device", "num_envs")):
+        return "isaaclab"  # Or mjlab, which steps alike.
+    packages = {ancestor.__module__.partition(".")[0] for ancestor in type(id).__mro__}
+    return "gymnasium" if "gymnasium" in packages else None

@@ -21,6 +21,7 @@ _CONSTANTS = (
     *(type, enum.Enum, pathlib.PurePath, re.Pattern, logging.Logger, jax.Array),
 )
 _GENERATORS = random.Random, np.random.Generator, np.random.RandomState
+_SHARED = types.ModuleType, types.GeneratorType
 _OWN_WAYS = {"__del__", "__deepcopy__", "__getstate__", "__reduce__", "__reduce_ex__"}
 
 
@@ -41,8 +42,8 @@ def plain_copy(env: Any) -> Any:
     if _any_overlap([x for x in found.values() if type(x) is np.ndarray]):
         return None
 
-    # deepcopy refuses modules, and shares closures, which often hold the environment itself.
-    memo: dict[int, Any] = {key: x for key, x in found.items() if isinstance(x, types.ModuleType)}
+    # deepcopy refuses these, and shares closures, which often hold the environment itself.
+    memo: dict[int, Any] = {key: x for key, x in found.items() if isinstance(x, _SHARED)}
     cells = {key: x for key, x in found.items() if isinstance(x, types.CellType)}
     memo |= {key: types.CellType() for key in cells}
     functions = [x for x in found.values() if isinstance(x, types.FunctionType)]
@@ -58,6 +59,8 @@ def plain_copy(env: Any) -> Any:
 def _parts(value: Any) -> list[Any] | None:
     if isinstance(value, (*_GENERATORS, types.ModuleType)):
         return []
+    if isinstance(value, types.GeneratorType):  # As one that made a vector's environments.
+        return [] if value.gi_frame is None else None
     if type(value) is np.ndarray:
         return list(value.flat) if value.dtype == object else []
     if isinstance(value, types.BuiltinFunctionType):

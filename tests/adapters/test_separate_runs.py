@@ -11,6 +11,7 @@ import pytest
 from gymnasium import spaces
 
 import purerl
+from purerl.envs.plain_copies import plain_copy
 
 KEY = jax.random.key(0)
 ID = "gymnasium/Ageing-v0"
@@ -136,6 +137,13 @@ def test_an_object_that_is_used_again_says_what_it_inherits():
     with pytest.warns(UserWarning, match="class Ageing, which an earlier run, seed"):
         purerl.train_seeds(cfg, 2)
     assert env.age == 24
+
+
+def test_a_gymnasium_task_from_make_env_can_be_copied():
+    with purerl.make_env("gymnasium/CartPole-v1", num_envs=2) as env:
+        env.reset(0)
+        twin = plain_copy(env)
+        np.testing.assert_array_equal(*(x.step(np.ones(2, int))[0] for x in (twin, env)))
 
 
 def with_attributes(**attributes):

@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 
-from purerl.cli.field_flags import add_field_flags, given_fields
+from purerl.cli.field_flags import add_field_flags, given_fields, whole_number
 from purerl.cli.main import Parser
 from purerl.core.paths import as_path
 from purerl.envs.registry import env_of, share_options
@@ -17,7 +17,7 @@ from purerl.training.other_spaces import for_spaces_of
 def main(parser: Parser, arguments: list[str]) -> None:
     add = parser.add_argument
     add("directory", metavar="DIR", help="a run folder, its best/, or a checkpoint")
-    add("--episodes", type=float, default=128, metavar="N", help="for each seed [128]")
+    add("--episodes", type=whole_number, default=128, metavar="N", help="for each seed [128]")
     add("--seed", type=int, metavar="S", help="only the policy of this seed")
     add("--env", metavar="ID", help="another environment with the same spaces")
     add("--sample", action="store_true", help="explore as in training, and do not act greedily")

@@ -29,13 +29,21 @@ def has_rows(folder: Path) -> bool:
 
 def is_edited(folder: Path, seeds: list[int], history: History) -> bool:
     """Whether it holds more than the checkpoint's history and what was logged after that."""
-    found, written = disk.read_text(folder / METRICS) or "", _as_csv(seeds, history)
+    found = disk.read_text(folder / METRICS) or ""
+    now = set(next(csv.reader([found.partition("\n")[0]]), []))
+    # A metric that is newer than the run's format has no values, and no column yet.
+    logged = [
+        x
+        for x, values in history.metrics.items()
+        if as_text(x) in now or not np.isnan(values).all()
+    ]
+    written = _as_csv(seeds, history.with_metrics({"timesteps", *logged, *_FIRST}))
     if written.startswith(found):
         return False
     if found.startswith(written):  # The last row may have been cut short.
         later = found.removeprefix(written).splitlines()
         return not all(re.fullmatch(r"[\d,.e+\-nanif]*", row) for row in later)
-    before, now = (set(next(csv.reader([x.partition("\n")[0]]))) for x in (written, found))
+    before = set(next(csv.reader([written.partition("\n")[0]])))
     has_grown = now > before and all(name.startswith("env/") for name in now - before)
     return not has_grown  # A simulator may log something new at any time.
 

@@ -14,7 +14,7 @@ from purerl.core import checks
 from purerl.core.agent import TrainState
 from purerl.core.config import Config
 from purerl.core.paths import PathLike, as_path
-from purerl.envs.hosts import close_host, is_host
+from purerl.envs.hosts import check_runs_in_turn, close_host, is_host
 from purerl.experiment import folders
 from purerl.experiment.checkpoints import LATEST, newest_first
 from purerl.experiment.claims import claimed
@@ -144,6 +144,8 @@ def _run_in_turn(
     with claimed(start.folder, folders.RUN):
         start.check()
         was_warm, turns = start.resumes_a_warm_start(), list(map(start.of_seed, start.seeds))
+        if not start.resume:  # With it, each new process goes on with the next seed.
+            check_runs_in_turn(start.cfg.env, len(turns))
         if was_warm and not warm and not newest_first(turns[-1].folder / LATEST):
             raise needs_warm_start(turns[-1].folder)
         start.write_manifest(is_warm=was_warm or bool(warm))

@@ -11,7 +11,7 @@ import numpy as np
 from purerl.core import checks
 from purerl.core.config import Config
 from purerl.core.paths import PathLike, as_path
-from purerl.envs.hosts import is_host
+from purerl.envs.hosts import check_runs_in_turn, is_host
 from purerl.experiment import folders
 from purerl.experiment.checkpoints import Checkpoints
 from purerl.experiment.claims import claimed
@@ -91,6 +91,8 @@ def sweep(
     check_room(size, {"the grid's size": len(points), "the number of seeds": len(seeds)}, None)
     for group in groups if executor is None else ():
         check_devices(group[0].cfg)
+        if folder is None:  # A folder keeps what was trained, and a new process goes on from there.
+            check_runs_in_turn(group[0].cfg.env, len(points) * len(seeds))
 
     lock = claimed(folder, folders.SWEEP) if folder else contextlib.nullcontext()
     with compilation_cache(), lock:

@@ -24,8 +24,10 @@ from purerl.training.agents import check_config, scheduled_agent
 from purerl.training.other_spaces import for_own_simulator, for_spaces_of
 from purerl.training.policy import check_state
 from purerl.training.programs import program
+from purerl.training.room import check_room, working_bytes
 
 MAX_STEPS_WITHOUT_LIMIT = 100_000
+_BYTES_AN_EPISODE = 16
 
 
 class Evaluation(NamedTuple):
@@ -57,8 +59,8 @@ def evaluate(
     `env` replaces the config's environment and options; it is anything that `make_env` takes. Where
     there is no time limit, an episode is cut after 100,000 steps. A simulator outside JAX is apart
     from any run's, each of its environments plays an equal share of the episodes, and nothing may
-    be traced.
-    Another id of the same simulator, or the other driving scene, keeps the config's options.
+    be traced. Another id of the same simulator, or the other driving scene, keeps the config's
+    options.
     """
     check_config(cfg)
     check_state(cfg := cfg._pinned(), state)
@@ -71,7 +73,10 @@ def evaluate(
         options = cfg.env_options if share_options(env, cfg.env) else {}
         id, found = env, described_env(env, options, cfg.num_envs)
         state = for_spaces_of(found.spec, state)
+    check_room(episodes * _BYTES_AN_EPISODE, {"episodes": episodes})
     if isinstance(found, CheckedEnv):
+        traced = play_episodes.trace(found, episodes, greedy, cfg, state, key)
+        check_room(working_bytes(traced.jaxpr.jaxpr), {"episodes": episodes})
         return play_episodes(found, episodes, greedy, cfg, state, key)
     check_not_traced((cfg, state, key))
     host = cast(CheckedHost, open_env(id, options, cfg.num_envs))

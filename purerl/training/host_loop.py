@@ -189,6 +189,10 @@ def start_on_host(
     return Paused(run, jax.tree.map(jnp.zeros_like, tally))
 
 
+def traced_update(host: CheckedHost, cfg: Config, paused: Paused) -> jax.stages.Traced:
+    return _compiled_update(cfg).trace(paused, _shapes_of_steps(host, cfg, paused.run)[1])
+
+
 def report_shapes(cfg: Config, paused: Paused) -> Metrics:
     """Without the simulator's own metrics, which are not known ahead."""
     shapes = _compiled_report(cfg).eval_shape(paused)[1]

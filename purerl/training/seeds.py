@@ -8,7 +8,7 @@ import numpy as np
 
 from purerl.core import checks
 from purerl.core.config import Config
-from purerl.envs.hosts import is_host
+from purerl.envs.hosts import check_runs_in_turn, is_host
 from purerl.ops.keys import is_key
 from purerl.training.agents import check_config
 from purerl.training.loop import TrainResult
@@ -39,6 +39,7 @@ def train_seeds(
     seeds = seed_list(cfg, seeds)
     if takes_turns(cfg, seeds):
         PacedSeeds([cfg], seeds, callback, progress).check_memory(copied=True)
+        check_runs_in_turn(cfg.env, len(seeds))
         return side_by_side([_train(cfg, [seed], callback, progress) for seed in seeds])
     return _train(cfg, seeds, callback, progress)
 

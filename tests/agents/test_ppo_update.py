@@ -115,7 +115,8 @@ def test_bad_numbers_are_contained_and_counted():
 
     updated, metrics = update(state, rollout.replace(reward=rollout.reward * np.nan), KEY)
     assert metrics["nonfinite_count"] == 64
-    assert all_finite((updated, metrics))
+    assert all_finite(updated)
+    assert np.isnan(metrics["loss"])
     chex.assert_trees_all_equal(updated.params, state.params)
 
 

@@ -292,7 +292,8 @@ def test_bad_numbers_are_contained_and_counted(cfg):
 
     # Finite, but its square is not.
     updated, metrics = update(state, rollout.replace(reward=rollout.reward + 1e30), KEY)
-    assert all_finite((updated, metrics))
+    assert all_finite(updated)
+    assert np.isnan(metrics["value_loss"])
     assert metrics["skipped_update_count"] >= 1
     chex.assert_trees_all_equal(updated.params["critic"], state.params["critic"])
 

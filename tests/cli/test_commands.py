@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import chex
+import numpy as np
 import pytest
 
 import purerl
@@ -162,3 +163,18 @@ def test_a_mistake_gets_one_short_line(command, capsys, line, message):
     assert message in said
     assert len(said) < 250
     assert not list(Path("runs").glob("*"))
+
+
+def test_a_count_in_a_flag_is_not_misread(command, capsys):
+    with pytest.raises(SystemExit, match="1"):
+        command("train ppo-cartpole --checkpoint-every 50.000")
+    assert "--checkpoint-every: it is '50.000', which is ambiguous" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_a_cloned_policy_is_a_checkpoint_for_ppo(command):
+    np.savez("shown.npz", obs=np.zeros((2, 4)), action=np.ones(2, int))
+    common = f"--env gymnax/CartPole-v1 {SMALL}"
+    command(f"train bc {common} --demonstrations shown.npz --out cloned")
+    command(f"train ppo {common} --learning-rate 0 --checkpoint cloned --out tuned")
+    chex.assert_trees_all_equal(*(purerl.load(x)[1].params["actor"] for x in ("cloned", "tuned")))

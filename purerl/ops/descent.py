@@ -97,17 +97,19 @@ class Descent:
             checked = {"finite": finite}
         else:
             clipped = {role: self._clip(grads[role]) for role in roles}
-            grads = {role: grad for role, (grad, _) in clipped.items()}
             norm = jnp.sqrt(sum(squared_norm for _, squared_norm in clipped.values()))
-            checked = {"finite": jnp.isfinite(norm) & jnp.isfinite(value), "grad_norm": norm}
+            finite = jnp.isfinite(norm) & jnp.isfinite(value)
+            grads = {role: grad for role, (grad, _) in clipped.items()}
+            grads = jax.tree.map(lambda grad: jnp.where(finite, grad, 0), grads)
+            checked = {"finite": finite, "grad_norm": norm}
 
         params, opt_state = dict(params), dict(opt_state)
         for role in roles:
-            optimizer = self._optimizer(role)
-            before = params[role], opt_state[role]
+            is_ours, before = self.factories[role] is None, (params[role], opt_state[role])
+            optimizer = adam(self.rates[role], finite) if is_ours else self._optimizer(role)
             updates, stepped = optimizer.update(grads[role], opt_state[role], params[role])
             after = optax.apply_updates(params[role], updates), stepped
-            params[role], opt_state[role] = _chosen(checked["finite"], after, before)
+            params[role], opt_state[role] = after if is_ours else _chosen(finite, after, before)
         return params, opt_state, aux, checked
 
     def _clip(self, grads: Any) -> tuple[Any, jax.Array]:

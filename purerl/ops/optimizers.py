@@ -15,13 +15,19 @@ _B1, _B2, _EPSILON = 0.9, 0.999, 1e-8
 MAX_PACKED_BYTES = 256 * 1024
 
 
-def adam(rate: Any) -> optax.GradientTransformation:
-    """`optax.adam(rate)`, with one division for each parameter where that has three."""
+def adam(rate: Any, is_taken: Any = True) -> optax.GradientTransformation:
+    """`optax.adam(rate)`, with one division for each parameter where that has three.
+
+    A step that is not taken must have a gradient of zero, and then moves nothing. Choosing between
+    the new arrays and the old would cost a twentieth of a gradient step.
+    """
 
     def update(grads: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
         before, *rest = state
         count = optax.safe_increment(before.count)
-        updates, (mu, nu) = _adam_step(rate, _corrections(count), grads, before.mu, before.nu)
+        moments = before.mu, before.nu
+        updates, (mu, nu) = _adam_step(rate, _corrections(count), grads, *moments, is_taken)
+        count = jnp.where(is_taken, count, before.count)
         return updates, (before._replace(count=count, mu=mu, nu=nu), *rest)
 
     return optax.GradientTransformation(optax.adam(rate).init, update)
@@ -31,9 +37,15 @@ def _corrections(count: jax.Array) -> jax.Array:
     return 1 / (1 - jnp.array([_B1, _B2], jnp.float32) ** jnp.float32(count)[..., None])
 
 
-def _adam_step(rate: Any, corrections: jax.Array, grads: Any, mu: Any, nu: Any) -> tuple[Any, Any]:
-    mu = optax.tree.update_moment(grads, mu, _B1, 1)
-    nu = optax.tree.update_moment(grads, nu, _B2, 2)
+def _adam_step(
+    rate: Any, corrections: jax.Array, grads: Any, mu: Any, nu: Any, is_taken: Any = True
+) -> tuple[Any, Any]:
+    decay1: Any = _B1
+    decay2: Any = _B2
+    if is_taken is not True:
+        decay1, decay2, rate = (jnp.where(is_taken, *x) for x in ((_B1, 1), (_B2, 1), (rate, 0)))
+    mu = jax.tree.map(lambda g, m: (1 - _B1) * g + decay1 * m, grads, mu)
+    nu = jax.tree.map(lambda g, v: (1 - _B2) * g**2 + decay2 * v, grads, nu)
     first, second = corrections
     updates = jax.tree.map(
         lambda m, v: -rate * (first * m) / (jnp.sqrt(second * v) + _EPSILON), mu, nu

@@ -28,6 +28,7 @@ class Spoilt(nn.Module):
         (purerl.PPOConfig, {}),
         (purerl.SACConfig, {}),
         slow(purerl.PPOConfig, {"optimizer": optax.adamw}),
+        slow(purerl.SACConfig, {"optimizer": optax.adamw}),
         slow(purerl.TD3Config, {"max_grad_norm": 1.0, "policy_delay": 1}),
     ],
 )

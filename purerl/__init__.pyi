@@ -27,8 +27,11 @@ from .core.steps import chain as chain
 from .core.steps import replay as replay
 from .core.steps import unroll as unroll
 from .envs.batch import EnvBatch as EnvBatch
+from .envs.ids import register_env as register_env
+from .envs.ids import register_suite as register_suite
 from .envs.options import OptionsWrapper as OptionsWrapper
 from .envs.registry import make_env as make_env
+from .experiment.algorithms import register_algorithm as register_algorithm
 from .experiment.config_files import load_config as load_config
 from .experiment.config_files import preset as preset
 from .experiment.export import export_onnx as export_onnx
@@ -37,6 +40,7 @@ from .experiment.plots import plot as plot
 from .experiment.ray_executor import RayExecutor as RayExecutor
 from .experiment.rendering import render as render
 from .experiment.runs import run as run
+from .experiment.saving import save as save
 from .experiment.sweeps import sweep as sweep
 from .networks.deep_sets import DeepSets as DeepSets
 from .ops.shards import mean_over_shards as mean_over_shards

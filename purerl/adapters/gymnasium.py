@@ -1,6 +1,7 @@
 """Gymnasium's environments, through its vector API."""
 
 import contextlib
+import functools
 import importlib
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -71,6 +72,11 @@ def from_object(env: Any, options: Mapping[str, Any]) -> HostEnv:
         plain = PlainValues(env)
         env = _Borrowing([lambda: plain], autoreset_mode=AutoresetMode.DISABLED)
     return GymnasiumEnv(env, **options)
+
+
+def from_copies(envs: list[gymnasium.Env[Any, Any]]) -> HostEnv:
+    makers = [functools.partial(PlainValues, env) for env in envs]
+    return GymnasiumEnv(SyncVectorEnv(makers, autoreset_mode=AutoresetMode.DISABLED))
 
 
 class _Borrowing(SyncVectorEnv):

@@ -35,6 +35,8 @@ class BCConfig(Config):
     batch_size: Count = 256
     gradient_steps: Count = 32
 
+    _roles = ("actor",)
+
     def build(self, spec: EnvSpec) -> Agent:
         agent = _Cloning(self, spec)
         return Agent(init=agent.init, act=agent.act, update=agent.update, value=agent.value)
@@ -93,10 +95,9 @@ class _Cloning:
             loss = -jax.vmap(log_prob)(*batch).mean()
             return loss, {"policy_loss": loss}
 
-        params, opt_state, metrics = self.descent.run(
-            loss, state.params, state.opt_state, (obs, action)
-        )
-        state = state.replace(params=params, opt_state=opt_state)
+        own = {role: state.params[role] for role in self.networks.roles}
+        params, opt_state, metrics = self.descent.run(loss, own, state.opt_state, (obs, action))
+        state = state.replace(params=state.params | params, opt_state=state.opt_state | opt_state)
         return state, metrics | {"learning_rate": self.descent.rates["actor"]}
 
     def value(self, state: TrainState, obs: Any, action: Any = None) -> jax.Array:

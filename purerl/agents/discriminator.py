@@ -60,7 +60,7 @@ class Discriminator:
             return {ROLE: dict(variables.get("params", {}))}
 
         params = lane_by_lane_on_cpu(init_module)(key)
-        state = with_roles(state, params, self._descent.init(params))
+        state = _with_roles(state, params, self._descent.init(params))
         if self.cfg.normalize_features:
             state.normalizers["features"] = Moments.empty(blank.shape)
         if capacity := self._replay.capacity:
@@ -111,10 +111,10 @@ class Discriminator:
             return self.loss(params, *batch)
 
         params, opt_state, metrics = self._descent.run(
-            loss, *own_part(state), jnp.arange(cfg.discriminator_steps)
+            loss, *_own_part(state), jnp.arange(cfg.discriminator_steps)
         )
         metrics = {f"{ROLE}_{name}": x for name, x in metrics.items()}
-        return with_roles(state, params, opt_state), metrics
+        return _with_roles(state, params, opt_state), metrics
 
     def loss(self, params: Any, ours: Any, theirs: jax.Array) -> tuple[jax.Array, Metrics]:
         """`ours` has `(rows, weights)` from the rollout, and perhaps from the replay."""
@@ -186,11 +186,11 @@ def as_it_stood(before: TrainState, fitted: TrainState) -> TrainState:
     return before.replace(normalizers=before.normalizers | {"features": moments})
 
 
-def own_part(state: TrainState) -> tuple[Any, Any]:
+def _own_part(state: TrainState) -> tuple[Any, Any]:
     return {ROLE: state.params[ROLE]}, {ROLE: state.opt_state[ROLE]}
 
 
-def with_roles(state: TrainState, params: Any, opt_state: Any) -> TrainState:
+def _with_roles(state: TrainState, params: Any, opt_state: Any) -> TrainState:
     return state.replace(params=state.params | params, opt_state=state.opt_state | opt_state)
 
 

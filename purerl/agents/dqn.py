@@ -31,6 +31,8 @@ class DQNConfig(OffPolicyConfig, EpsilonGreedyConfig):
     double: Flag = True
     dueling: Flag = True
 
+    _roles = ("critic",)
+
     def build(self, spec: EnvSpec) -> Agent:
         return _DQN(self, DiscreteQ(self, spec, dueling=self.dueling), ("critic",)).as_agent()
 

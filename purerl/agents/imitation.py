@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from purerl.agents.demonstrations import check_demonstrations, paths_of
-from purerl.agents.discriminator import ROLE, Discriminator, as_it_stood, own_part, with_roles
+from purerl.agents.discriminator import ROLE, Discriminator, as_it_stood
 from purerl.agents.features import FeatureSource
 from purerl.agents.ppo import PPOConfig
 from purerl.core import checks
@@ -57,6 +57,8 @@ class ImitationConfig(PPOConfig):
     action_noise: Annotated[float | None, checks.optional(checks.non_negative)] = None
     normalize_features: Flag = True
     actor_rate_decay: Fraction = 1.0
+
+    _roles = "actor", "critic", ROLE
 
     _expert_side: ClassVar[int] = -1  # The sign of the logit on the expert's rows.
     _rewards_before_fitting: ClassVar[bool] = False
@@ -139,11 +141,11 @@ class _Imitation:
 
         ppo = cfg._ppo(self.spec, cfg.actor_rate_decay ** jnp.float32(state.iteration))
         rewarded = rollout.replace(reward=self._mixed(rollout, by_step, valid))
-        learned, ppo_metrics = ppo.update(_without(fitted), rewarded, policy_key)
+        learned, ppo_metrics = ppo.update(fitted, rewarded, policy_key)
         metrics["imitation_reward"] = by_step.mean(where=valid)
         metrics |= {name: jnp.float32(x) for name, x in self.spec.expert_metrics.items()}
         metrics |= _unsafe_probability(rollout)
-        return with_roles(learned, *own_part(fitted)), ppo_metrics | metrics
+        return learned, ppo_metrics | metrics
 
     def _mixed(self, rollout: Rollout, by_step: jax.Array, valid: jax.Array) -> jax.Array:
         cfg = self.cfg
@@ -166,13 +168,6 @@ def _after_the_end(rollout: Rollout, by_step: jax.Array, valid: jax.Array, gamma
     horizon = 1 / jnp.maximum(1 - gamma, 1 / _LONGEST_HORIZON)
     weight = gamma ** rollout.extras.get("duration", 1) * horizon
     return jnp.where(rollout.terminated, weight * by_step.sum(-1, where=is_last), 0)
-
-
-def _without(state: TrainState) -> TrainState:
-    params, opt_state = (
-        {k: x for k, x in tree.items() if k != ROLE} for tree in (state.params, state.opt_state)
-    )
-    return state.replace(params=params, opt_state=opt_state)
 
 
 def _unsafe_probability(rollout: Rollout) -> Metrics:

@@ -81,7 +81,7 @@ def fit_minibatches(
     else:
         size = _minibatch_size(rows, cfg.num_minibatches)
         loss, batches = minibatch_loss, permutations(key, epochs, rows).reshape(-1, size)
-    moving = state.params if role is None else {role: state.params[role]}
+    moving = {name: state.params[name] for name in (descent.rates if role is None else [role])}
     params, opt_state, metrics = descent.run(loss, moving, state.opt_state, batches)
     return state.replace(
         params=state.params | params, opt_state=state.opt_state | opt_state

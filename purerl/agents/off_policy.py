@@ -224,7 +224,7 @@ class OffPolicyAgent:
             means = {name: (share * x).sum() for name, x in terms.items()}
             return (share * losses).sum(), means
 
-        roles = [role for role in state.opt_state if role not in ("encoder", "critic")]
+        roles = [role for role in self.descent.rates if role not in ("encoder", "critic")]
         state, metrics, checked = self.descend(state, roles, mean_loss)
         return state, _counted("policy_update_count", metrics, checked["finite"])
 

@@ -104,7 +104,8 @@ class PolicyGradientAgent:
             normalizers["reward"] = normalizers["reward"].update(sums, valid)
 
         def recall(row: Row) -> Prediction:
-            return self._predict_row(state, row, row.get("actor_output"))
+            old = self._predict_row(state, row, row.get("actor_output"))
+            return Prediction(old.log_prob, old.entropy, old.value)
 
         old = jax.vmap(jax.vmap(recall))(rollout.fields())
         value = from_critic(normalizers, old.value)
@@ -164,7 +165,8 @@ class PolicyGradientAgent:
         return self._judge(new.replace(value=sample.old.value), sample)
 
     def _critic_terms(self, state: TrainState, sample: Sample) -> Metrics:
-        new = sample.old.replace(value=self._value_of(state, None, sample.row["obs"]))
+        new = self._predict_row(state, sample.row)
+        new = new.replace(log_prob=sample.old.log_prob, entropy=sample.old.entropy)
         terms = self._judge(new, sample)
         return {name: terms[name] for name in terms.keys() & {"loss", "value_loss"}}
 
@@ -202,7 +204,8 @@ class PolicyGradientAgent:
         policy = self.networks.policy(state.params, output, features.mask)
         memory, value = self.networks.value(state.params, memory, features)
         action = self._recorded(row, "raw_action" if self.networks.has_raw_actions else "action")
-        return memory, Prediction(policy.log_prob(action), policy.entropy(action), value)
+        scalars = policy.log_prob(action), policy.entropy(action), value
+        return memory, Prediction(*scalars, policy, features, state.params)
 
     def _next_values(self, state: TrainState, rollout: Rollout, value: jax.Array) -> jax.Array:
         return next_values(self._critic, state, rollout, value)

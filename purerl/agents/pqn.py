@@ -33,6 +33,8 @@ class PQNConfig(MinibatchConfig, EpsilonGreedyConfig):
 
     q_lambda: Fraction = 0.9
 
+    _roles = ("critic",)
+
     def build(self, spec: EnvSpec) -> Agent:
         agent = _PQN(self, spec)
         return Agent(

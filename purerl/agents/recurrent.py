@@ -51,8 +51,12 @@ class RecurrentAgent(PolicyGradientAgent):
             return jax.lax.scan(row_step, start, (rows["first"], *sequences))[1]
 
         features = over_time(partial(self._encode, state), "encoder" in recurrent, rows["obs"])
-        new = over_time(partial(self._predict, state), recurrent != {"encoder"}, features, rows)
-        return jax.vmap(self._judge)(new, sample)
+
+        def judge(memory: Any, features: Any, sample: Sample) -> tuple[Any, Metrics]:
+            memory, new = self._predict(state, memory, features, sample.row)
+            return memory, self._judge(new, sample)
+
+        return over_time(judge, recurrent != {"encoder"}, features, sample)
 
     def _forget_if(self, first: jax.Array, memory: Any) -> Any:
         return jax.tree.map(partial(jnp.where, first), self.networks.first_memory(), memory)

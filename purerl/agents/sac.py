@@ -30,6 +30,8 @@ class SACConfig(OffPolicyConfig):
     initial_temperature: Annotated[float | None, checks.optional(checks.positive)] = None
     target_entropy: Annotated[float | None, checks.optional(checks.finite)] = None
 
+    _roles = "actor", "critic", "temperature"
+
     def build(self, spec: EnvSpec) -> Agent:
         return _SAC(self, SoftQ(self, spec), ("critic",)).as_agent()
 

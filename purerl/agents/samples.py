@@ -1,5 +1,7 @@
 """What an on-policy loss sees of one transition."""
 
+from typing import Any
+
 import jax
 from flax import struct
 
@@ -13,11 +15,18 @@ class Prediction(struct.PyTreeNode):
         log_prob: Of the action that was taken.
         entropy: Of the policy.
         value: The critic's output, in its own units.
+        distribution: The policy's, with `log_prob`, `entropy`, `mode` and `sample`. This and the
+            two below are None in `Sample.old`.
+        features: What the `actor` and the `critic` get from any encoder, and the action `mask`.
+        params: All of the state's, by role. The gradient reaches those that are being trained.
     """
 
     log_prob: jax.Array
     entropy: jax.Array
     value: jax.Array
+    distribution: Any = None
+    features: Any = None
+    params: Any = None
 
 
 class Sample(struct.PyTreeNode):

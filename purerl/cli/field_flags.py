@@ -28,6 +28,8 @@ def add_field_flags(
 
     def add(name: str, prefix: str = "", **options: Any) -> None:
         flag = _flag(prefix + name)
+        if flag in parser._option_string_actions:  # A user's field, named like one of our flags.
+            flag = _flag(f"{prefix}config-{name}")
         group.add_argument(flag, dest=_PREFIX + name, default=argparse.SUPPRESS, **options)
 
     fields = {name: x for name, x in _defaults_by_field().items() if only in (None, name)}

@@ -6,6 +6,7 @@ import importlib
 import sys
 import warnings
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import NoReturn
 
 # Each has a module `<name>_command` here, with `main(parser, arguments)`.
@@ -18,6 +19,7 @@ _COMMANDS = {
     "sweep": "Train and rank every point of a grid.",
     "list": "Show the presets, the algorithms and the environments.",
 }
+_HELP = "-h", "--help"
 
 
 class Parser(argparse.ArgumentParser):
@@ -26,7 +28,7 @@ class Parser(argparse.ArgumentParser):
         raise ValueError(f"{message}; see `{self.prog} --help`.")
 
     def parse(self, arguments: Sequence[str]) -> argparse.Namespace:
-        if not {"-h", "--help"} & set(arguments):
+        if not set(_HELP) & set(arguments):
             for flag in (x.partition("=")[0] for x in arguments if x.startswith("--")):
                 if flag not in (*self._option_string_actions, "--"):
                     raise _unknown("flag", flag, self._option_string_actions, self.prog)
@@ -56,7 +58,7 @@ def _fail(status: int) -> NoReturn:
 
 def _run(arguments: list[str]) -> None:
     name, *rest = arguments or ["--help"]
-    if name in ("-h", "--help"):
+    if name in _HELP:
         commands = "\n".join(f"  {name:<8}{purpose}" for name, purpose in _COMMANDS.items())
         print(
             f"usage: purerl COMMAND ...\n\n{commands}\n\n`purerl COMMAND --help` shows its flags."
@@ -67,9 +69,39 @@ def _run(arguments: list[str]) -> None:
         print(metadata.version("purerl"))
     elif name in _COMMANDS:
         parser = Parser(prog=f"purerl {name}", description=_COMMANDS[name], allow_abbrev=False)
+        parser.add_argument(
+            "--import",
+            action="append",
+            dest="modules",
+            metavar="MODULE",
+            help="first import this module or .py file, which registers your own code",
+        )
+        for module in parser.parse_known_args([x for x in rest if x not in _HELP])[0].modules or ():
+            _import(module)
         importlib.import_module(f"purerl.cli.{name}_command").main(parser, rest)
     else:
         raise _unknown("command", name, _COMMANDS, "purerl")
+
+
+def _import(module: str) -> None:
+    """The current folder is searched too, as by `python -m`."""
+    folder, name = Path(), module
+    if module.endswith(".py"):
+        if not Path(module).is_file():
+            raise FileNotFoundError(f"--import is {module}, which does not exist.")
+        folder, name = Path(module).parent, Path(module).stem
+    sys.path.insert(0, str(folder.resolve()))
+    try:
+        imported = importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise
+        raise ValueError(
+            f"--import is {module!r}, which is not installed or in this folder; "
+            "name a module, such as my_agents, or a .py file."
+        ) from None
+    if name != module and Path(imported.__file__ or "").resolve() != Path(module).resolve():
+        raise ValueError(f"--import is {module}, and another module is named {name}; rename it.")
 
 
 def _unknown(kind: str, name: str, choices: Iterable[str], program: str) -> ValueError:

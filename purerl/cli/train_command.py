@@ -87,6 +87,7 @@ def _train(cfg: Config, folder: Path, parsed: argparse.Namespace) -> None:
             flags = "--resume" + (f" --checkpoint-every {every:.0f}" if every else "")
             if parsed.checkpoint is not None:  # A seed with no checkpoint needs it again.
                 flags += f" --checkpoint {shlex.quote(parsed.checkpoint)}"
+            flags += "".join(f" --import {shlex.quote(x)}" for x in parsed.modules or ())
             command = f"purerl train {shlex.quote(str(folder))} {flags}"
             print(f"Stopped. To go on: {command}", file=sys.stderr)
         raise
@@ -113,7 +114,7 @@ def _config(path: Path, fields: dict[str, Any]) -> tuple[Config, str]:
     """The config, and a name for its folder."""
     source = str(path)
     name = source.lower().replace("_", "-")
-    if name in preset_names():
+    if name in preset_names() and name not in ALGORITHMS:
         return config_from({"preset": name} | fields), name
     if name in ALGORITHMS:
         if "env" not in fields:

@@ -42,8 +42,8 @@ class Agent:
         init: `(key) -> TrainState`.
         act: `(state, memory, row, key, *, greedy=False) -> (memory, fields)`. The row holds a
             batch of raw `obs` and `first`; the fields hold `action`, in the environment's units.
-        update: `(state, rollout, key) -> (state, metrics)`. Metrics are scalars. Over a log
-            point, those whose names end in `_count` are summed, and the others averaged.
+        update: `(state, rollout, key) -> (state, metrics)`. Metrics are scalars or small
+            arrays. Over a log point, names that end in `_count` are summed, and others averaged.
         value: `(state, obs, action=None) -> value`, in reward units.
         init_memory: `(num_envs) -> memory`, which `act` carries from one step to the next.
         metric_weights: `(metrics) -> weights` by name, for those of an update's metrics that do

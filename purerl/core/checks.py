@@ -1,5 +1,6 @@
 """Checks of single values. Each returns the value in its normal form, or says what to change."""
 
+import contextlib
 import difflib
 import math
 import numbers
@@ -82,6 +83,16 @@ def number(wanted: str, holds: Callable[[np.ndarray], Any]) -> Check:
         raise ValueError(f"{name} is {value!r}; use {wanted}.")
 
     return check
+
+
+def array(name: str, value: Any) -> Any:
+    """A list or a number becomes an array, of the type that JAX would give it."""
+    if isinstance(value, jax.Array) or is_traced(value):
+        return jnp.asarray(value)
+    with contextlib.suppress(ValueError):
+        if (given := np.array(value)).dtype.kind in "biuf":
+            return given.astype(jax.dtypes.canonicalize_dtype(given.dtype))
+    raise ValueError(f"{name} is {value!r}; use an array of numbers, such as [0.5, 1.0].")
 
 
 def flag(name: str, value: Any) -> bool:

@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self
 
 import flax.linen as nn
 import jax
@@ -16,7 +16,7 @@ from purerl.core.env import EnvSpec
 from purerl.core.frozen import LEAF, FrozenTree
 from purerl.core.hooks import watch_hooks
 from purerl.core.options import as_options
-from purerl.core.schedules import Schedule, check_schedule
+from purerl.core.schedules import LinearSchedule, Schedule, check_schedule
 
 OptimizerFactory = Callable[[Any], optax.GradientTransformation]
 
@@ -90,9 +90,9 @@ def _optimizer(name: str, value: Any) -> OptimizerFactory | None:
 class Config(FrozenTree):
     """The base of every algorithm's config: frozen, keyword-only, and a pytree.
 
-    What sets a shape is static. Rates, coefficients, and the floats and arrays among
-    `env_options` are leaves, which can be traced and vmapped. Steps are counted in transitions,
-    summed over environments.
+    What sets a shape is static. Rates, coefficients, fields typed `jax.Array`, and the floats and
+    arrays among `env_options` are leaves, which can be traced and vmapped. Steps are counted in
+    transitions, summed over environments.
 
     Attributes:
         env: An id such as "gymnax/CartPole-v1", an `Env`, or a gymnax, Brax or Playground one.
@@ -154,6 +154,8 @@ class Config(FrozenTree):
     num_devices: Count = 1
     compute_dtype: Annotated[str, checks.one_of("float32", "bfloat16")] = "float32"
 
+    _roles: ClassVar[tuple[str, ...]] = "actor", "critic"
+
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         watch_hooks(cls)
@@ -186,6 +188,18 @@ class Config(FrozenTree):
             f"{type(self).__name__} names no algorithm; use purerl.PPOConfig, or override build."
         )
 
+    def _trained_roles(self) -> tuple[str, ...]:
+        """Those that take a learning rate, as far as the config alone can tell."""
+        has_encoder = self.conv_layers or "encoder" in self.networks
+        return ("encoder",) * bool(has_encoder or getattr(self, "recurrent", None)) + self._roles
+
+    def _entries(self, field: str, value: Any, path: list[str]) -> Any:
+        if field in ("learning_rate", "optimizer") and not isinstance(value, Mapping):
+            return dict.fromkeys(self._trained_roles(), value)
+        if field == "schedules" and len(path) > 1:
+            return {path[0]: LinearSchedule(), **value}
+        return value
+
     def _objects(self) -> Any:
         return super()._objects(), self.env_options.static  # type: ignore[attr-defined]
 
@@ -210,6 +224,9 @@ class Config(FrozenTree):
         progress = jnp.minimum(jnp.float32(iteration) / self.num_iterations, 1.0)
         current = copy.copy(self)
         for name, value in hyperparameters(self).items():
+            if name in self._arrays and name not in self.schedules:
+                vars(current)[name] = jnp.asarray(value)  # It keeps its dtype.
+                continue
             factor = self.schedules[name](progress) if name in self.schedules else 1.0
             vars(current)[name] = jax.tree.map(lambda x, f=factor: jnp.float32(x * f), value)
         return current

@@ -1,9 +1,12 @@
 """The machinery under configs: frozen, checked, keyword-only dataclasses that are pytrees."""
 
+import copy
 import dataclasses
 import inspect
 import os
 import re
+from collections.abc import Mapping
+from functools import partial
 from typing import Any, ClassVar, Self, dataclass_transform
 
 import jax
@@ -20,7 +23,7 @@ LEAF = "leaf"
 class FrozenTree:
     """Subclasses declare fields as a dataclass does, with no decorator.
 
-    A field of floats is a pytree leaf, and the others are static. A field
+    A field of floats or of a `jax.Array` is a pytree leaf, and the others are static. A field
     declared as `Annotated[type, check]` passes through that check, in subclasses too.
     """
 
@@ -28,17 +31,22 @@ class FrozenTree:
     _pin: Any
 
     _leaves: ClassVar[tuple[str, ...]] = ()
+    _arrays: ClassVar[tuple[str, ...]] = ()
     _checks: ClassVar[dict[str, checks.Check]] = {}
     __dataclass_fields__: ClassVar[dict[str, Any]]
 
     def __init_subclass__(cls) -> None:
         annotations = inspect.get_annotations(cls)
-        for name in getattr(cls, "__dataclass_fields__", {}):
+        inherited = dataclasses.fields(cls) if hasattr(cls, "__dataclass_fields__") else ()
+        for name in (field.name for field in inherited):
             if name in vars(cls) and name not in annotations:
                 raise TypeError(
                     f"{cls.__name__}.{name} has no type, so its new default would be ignored. "
                     f"Write it as `{name}: <type> = {vars(cls)[name]!r}`."
                 )
+        for name in annotations:  # A dataclass refuses an array as a default.
+            if checks.is_array(default := vars(cls).get(name)):
+                setattr(cls, name, dataclasses.field(default_factory=partial(copy.copy, default)))
         dataclasses.dataclass(frozen=True, kw_only=True, eq=False)(cls)
         # Ours are inherited, and a subclass that adds @dataclass(frozen=True) is not refused.
         del cls.__setattr__, cls.__delattr__
@@ -48,7 +56,12 @@ class FrozenTree:
             marks = getattr(field.type, "__metadata__", ())
             for check in filter(callable, marks):
                 cls._checks[field.name] = check
-            if (LEAF in marks or _is_float(field.type)) and field.name not in cls._leaves:
+            is_float = _names(field.type, "float")
+            is_array = _names(field.type, "Array|jnp.ndarray") and not is_float
+            if is_array and field.name not in cls._arrays:
+                cls._arrays += (field.name,)
+                cls._checks.setdefault(field.name, checks.optional(checks.array))
+            if (LEAF in marks or is_float or is_array) and field.name not in cls._leaves:
                 cls._leaves += (field.name,)
         jax.tree_util.register_pytree_with_keys(cls, cls._flatten, cls._unflatten)
 
@@ -70,8 +83,26 @@ class FrozenTree:
             vars(self)[field.name] = check(field.name, getattr(self, field.name))
 
     def replace(self, **changes: Any) -> Self:
-        """A checked copy with some fields changed."""
-        return dataclasses.replace(self, **changes)
+        """A checked copy with some fields changed.
+
+        A name with dots sets one entry within a field: `replace(**{"env_options.gravity": 3.7})`.
+        """
+        fields = {name: value for name, value in changes.items() if "." not in name}
+        whole = dataclasses.replace(self, **fields)
+        if len(fields) == len(changes):
+            return whole
+        for name in sorted(changes.keys() - fields.keys(), key=lambda name: name.count(".")):
+            field, *path = name.split(".")
+            if field not in vars(self):
+                advice = checks.suggest(field, vars(self))
+                raise TypeError(f"{type(self).__name__} has no field {field!r}. {advice}")
+            entries = whole._entries(field, fields.get(field, getattr(whole, field)), path)
+            fields[field] = _with_entry(entries, field, path, changes[name])
+        return dataclasses.replace(self, **fields)
+
+    def _entries(self, field: str, value: Any, path: list[str]) -> Any:
+        """The value of a field, in a form within which `path` can be set."""
+        return value
 
     def __setattr__(self, name: str, value: Any) -> None:
         raise dataclasses.FrozenInstanceError(
@@ -133,7 +164,21 @@ class FrozenTree:
         return tree
 
 
-def _is_float(annotation: Any) -> bool:
+def _with_entry(tree: Any, where: str, path: list[str], value: Any) -> Any:
+    if not path:
+        return value
+    key, *rest = path
+    if isinstance(tree, Mapping):
+        return {**tree, key: _with_entry(tree.get(key, {}), f"{where}.{key}", rest, value)}
+    if not dataclasses.is_dataclass(tree) or isinstance(tree, type):
+        raise ValueError(f"{where} has no entry {key!r}, as it is not a dict; set {where} whole.")
+    if key not in (names := [field.name for field in dataclasses.fields(tree)]):
+        raise ValueError(f"{where} has no entry {key!r}. {checks.suggest(key, names)}")
+    entry = _with_entry(getattr(tree, key), f"{where}.{key}", rest, value)
+    return dataclasses.replace(tree, **{key: entry})
+
+
+def _names(annotation: Any, types: str) -> bool:
     # By its text, which is all there is under `from __future__ import annotations`.
     text = str(annotation.__origin__ if hasattr(annotation, "__metadata__") else annotation)
-    return "Callable" not in text and re.search(r"\bfloat\b", text) is not None
+    return "Callable" not in text and re.search(rf"\b({types})\b", text) is not None

@@ -5,22 +5,21 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from purerl.adapters.gpu_memory import GPU_SUITES
 from purerl.core.env import Env
 from purerl.core.host_env import HostEnv
-
-# Each has a module in `adapters`, with `from_name`.
-SUITES = ("gymnasium", *GPU_SUITES)
+from purerl.envs import ids
 
 
 def is_host(id: Any) -> bool:
-    return isinstance(id, HostEnv) or suite_of(id) in SUITES
+    if isinstance(id, str):
+        return ids.is_host_id(id)
+    return isinstance(id, HostEnv) or suite_of(id) is not None
 
 
 def in_one_suite(id: Any, other: Any) -> bool:
     """Whether both are ids of one simulator outside JAX."""
     are_ids = isinstance(id, str) and isinstance(other, str)
-    return are_ids and is_host(id) and suite_of(id) == suite_of(other)
+    return are_ids and is_host(id) and suite_of(id) == suite_of(other) is not None
 
 
 def is_alone_in_process(id: Any) -> bool:
@@ -37,10 +36,22 @@ def adapted(id: Any, options: Mapping[str, Any]) -> HostEnv:
     if isinstance(id, HostEnv):
         check_no_options(id, options)
         return id
-    adapter = importlib.import_module(f"purerl.adapters.{suite_of(id)}")
-    if isinstance(id, str):
-        return adapter.from_name(id.partition("/")[2], options)
-    return adapter.from_object(id, options)
+    if not isinstance(id, str):
+        return importlib.import_module(f"purerl.adapters.{suite_of(id)}").from_object(id, options)
+    if suite := ids.built_in(id):
+        return suite(id.partition("/")[2], **options)
+    return _users_host(id, dict(options))
+
+
+def _users_host(id: str, options: dict[str, Any]) -> HostEnv:
+    if ids.takes_num_envs(id):
+        return adapted(ids.made(id, options), {})
+    num_envs = options.pop("num_envs", 1)
+    env = ids.made(id, options)
+    if suite_of(env) != "gymnasium" or hasattr(env, "num_envs"):
+        return adapted(env, {})
+    envs = [env, *(ids.made(id, options) for _ in range(num_envs - 1))]
+    return importlib.import_module("purerl.adapters.gymnasium").from_copies(envs)
 
 
 def check_no_options(env: Env | HostEnv, options: Mapping[str, Any]) -> None:
@@ -49,12 +60,6 @@ def check_no_options(env: Env | HostEnv, options: Mapping[str, Any]) -> None:
             f"env_options has {sorted(options)}, and env is a finished {type(env).__name__}; "
             "pass them to its constructor instead."
         )
-
-
-def host_registration(id: Any) -> Any:
-    if not (isinstance(id, str) and suite_of(id) == "gymnasium"):
-        return None
-    return importlib.import_module("purerl.adapters.gymnasium").registration(id.partition("/")[2])
 
 
 def suite_of(id: Any) -> str | None:

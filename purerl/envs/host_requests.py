@@ -12,7 +12,8 @@ from purerl.core.fingerprint import file_stamps, fingerprint, named_paths
 from purerl.core.static import Static
 from purerl.envs.checked_host import CheckedHost
 from purerl.envs.generators import GlobalGenerators
-from purerl.envs.host_ids import adapted, host_registration, suite_of
+from purerl.envs.host_ids import adapted, suite_of
+from purerl.envs.ids import registration_of
 from purerl.envs.plain_copies import plain_copy
 
 _TRACED = (
@@ -45,7 +46,7 @@ class Request:
         if self.may_fill_gpu:  # Their options are plain values, and name no files.
             return Contents(None, None)
         files = [path for path in named_paths(self.options) if path.is_file()]
-        code = fingerprint((self.options, host_registration(self.id)))
+        code = fingerprint((self.options, registration_of(self.id)))
         return Contents((code, file_stamps(files)), file_stamps(self.options))
 
     def open(self) -> CheckedHost:

@@ -15,7 +15,6 @@ from typing import Any
 from purerl.core.host_env import HostEnv
 from purerl.envs.checked_host import CheckedHost
 from purerl.envs.host_ids import (
-    SUITES,
     adapted,
     in_one_suite,
     is_alone_in_process,
@@ -25,7 +24,7 @@ from purerl.envs.host_ids import (
 from purerl.envs.host_requests import Contents, Request, check_not_traced
 from purerl.envs.step_metrics import StepMetrics
 
-__all__ = ["SUITES", "check_not_traced", "is_host"]
+__all__ = ["check_not_traced", "is_host"]
 
 _MAX_IDLE, _MAX_LIVE = 8, 32
 _USE_AN_ID = "pass an id, such as 'gymnasium/Mine-v0' after gymnasium.register"

@@ -2,11 +2,9 @@
 
 import difflib
 import functools
-import importlib
-import importlib.util
 from collections.abc import Mapping
 from types import ModuleType
-from typing import Any
+from typing import Any, cast
 
 import jax
 
@@ -16,17 +14,12 @@ from purerl.core.env import Env
 from purerl.core.fingerprint import file_stamps, fingerprint
 from purerl.core.host_env import HostEnv
 from purerl.core.static import Static
-from purerl.envs import host_ids, hosts
+from purerl.envs import host_ids, hosts, ids
 from purerl.envs.checked import CheckedEnv, checked
 from purerl.envs.checked_host import CheckedHost
 from purerl.envs.host_requests import Request
 
-# Each has a module here with `names`, `registration` and `from_name`, and the foreign ones with
-# `from_object`. They build under `ensure_compile_time_eval`, since an environment that is made
-# inside jit outlives the trace.
-_SUITES = {"brax": "brax", "gymnax": "gymnax", "playground": "playground", "purerl": "own"}
 _PACKAGES = {"brax": "brax", "gymnax": "gymnax", "playground": "mujoco_playground"}
-_OPTIONAL = ("playground",)  # Each comes with the extra of its name.
 _DRIVING = "purerl/Crossroads", "purerl/Roundabout"
 
 
@@ -36,7 +29,8 @@ def make_env(id: Any, **options: Any) -> Any:
     The object is an `Env`, a Brax, MuJoCo Playground or gymnax environment, or the pair that
     `gymnax.make` returns. For gymnax, the options are the constructor's arguments and the fields of
     the parameters. For Brax they are the constructor's, `episode_length` and `action_repeat`. For
-    Playground they are the fields of the task's config, and `domain_randomization`.
+    Playground they are the fields of the task's config, and `domain_randomization`. For an id from
+    `register_env` or `register_suite` they are the arguments of its `make`.
 
     A simulator outside JAX, such as "gymnasium/CartPole-v1", gives a `HostEnv` of `num_envs`
     environments, which is yours to close.
@@ -49,25 +43,26 @@ def make_env(id: Any, **options: Any) -> Any:
     if not isinstance(id, str):
         return _adapter(_suite_of(id)).from_object(id, options)
     suite, _, name = id.partition("/")
-    if suite not in _SUITES:
-        nearest = difflib.get_close_matches(id, env_ids(), n=1, cutoff=0.4) if not name else []
-        advice = f"For the suite: {checks.suggest(suite, [*_SUITES, *hosts.SUITES])}"
+    if (make := ids.maker(id)) is None:
+        nearest = difflib.get_close_matches(
+            id, [*ids.users_ids(), *([] if name else env_ids())], 1, 0.4
+        )
+        advice = f"For the suite: {checks.suggest(suite, ids.suites())}"
         raise ValueError(
             f"env is {id!r}; write it as suite/name, such as 'gymnax/CartPole-v1'. "
             + (f"Did you mean {nearest[0]!r}?" if nearest else advice)
+            + " If it is your own, import the module that registers it, or pass --import MODULE."
         )
-    if suite in missing_suites():
+    if ids.built_in(id) is None:
+        if hosts.is_host(env := ids.made(id, options)):
+            raise ValueError(
+                f"env is {id!r}, whose make gives a simulator outside JAX only with options; "
+                "give them defaults, or give make a parameter num_envs."
+            )
+        return make_env(env)
+    if suite in ids.missing_suites():
         raise ValueError(f"env is {id!r}, whose suite is not installed; run `{installer(suite)}`.")
-    return _adapter(suite).from_name(name, options)
-
-
-def registration_of(id: Any) -> Any:
-    """What an id stands for now, for a `fingerprint`. None for an object or a GPU simulator."""
-    suite, _, name = id.partition("/") if isinstance(id, str) else ("", "", "")
-    if suite in host_ids.SUITES:
-        return host_ids.host_registration(id)
-    is_installed = suite in _SUITES and suite not in missing_suites()
-    return _adapter(suite).registration(name) if is_installed else None
+    return make(**options)
 
 
 def share_options(id: Any, other: Any) -> bool:
@@ -78,12 +73,8 @@ def share_options(id: Any, other: Any) -> bool:
 
 def env_ids() -> list[str]:
     """Of the installed suites in JAX, all of which it imports."""
-    suites = [suite for suite in _SUITES if suite not in missing_suites()]
+    suites = [x for x in ids.suites() if x not in ids.missing_suites() and _is_ours_in_jax(x)]
     return [f"{suite}/{name}" for suite in suites for name in sorted(_adapter(suite).names())]
-
-
-def missing_suites() -> list[str]:
-    return [suite for suite in _OPTIONAL if not importlib.util.find_spec(_PACKAGES[suite])]
 
 
 def installer(suite: str) -> str:
@@ -123,7 +114,7 @@ def checked_env(id: Any, options: Mapping[str, Any]) -> CheckedEnv:
         )
     if checks.is_traced((id, dict(options))):
         return checked(make_env(id, **options))
-    contents = fingerprint((id, dict(options), registration_of(id))), file_stamps(options)
+    contents = fingerprint((id, dict(options), ids.registration_of(id))), file_stamps(options)
     return _remembered(Static((id, options)), contents, jax.enable_x64.value)
 
 
@@ -134,7 +125,11 @@ def _remembered(request: Static, contents: Any, x64: bool) -> CheckedEnv:
 
 
 def _adapter(suite: str) -> ModuleType:
-    return importlib.import_module(f"purerl.envs.{_SUITES[suite]}")
+    return cast(ids.BuiltIn, ids.suites()[suite]).module
+
+
+def _is_ours_in_jax(suite: str) -> bool:
+    return isinstance(make := ids.suites()[suite], ids.BuiltIn) and not make.is_host
 
 
 def _suite_of(source: Any) -> str:

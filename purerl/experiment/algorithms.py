@@ -1,5 +1,6 @@
 """The names by which files and the command line know the algorithms."""
 
+import re
 from typing import Any
 
 from purerl.agents.a2c import A2CConfig
@@ -14,28 +15,54 @@ from purerl.agents.sac import SACConfig
 from purerl.core import checks
 from purerl.core.config import Config
 
-ALGORITHMS: dict[str, type[Config]] = {
-    "a2c": A2CConfig,
-    "amp": AMPConfig,
-    "bc": BCConfig,
-    "ddpg": DDPGConfig,
-    "dqn": DQNConfig,
-    "gail": GAILConfig,
-    "ppo": PPOConfig,
-    "pqn": PQNConfig,
-    "sac": SACConfig,
-    "td3": TD3Config,
-}
+ALGORITHMS: dict[str, type[Config]] = {}
+
+
+def register_algorithm(name: str, config_class: type[Config]) -> None:
+    """Give a config class a name, which the command line, config files and `load` then know.
+
+    Each of its fields gets a flag. Registering a name of your own again replaces it.
+    """
+    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z][\w-]*", name, re.ASCII):
+        raise ValueError(f"name is {name!r}; use letters, digits and hyphens, such as 'my-sac'.")
+    if not (isinstance(config_class, type) and issubclass(config_class, Config)):
+        raise TypeError(f"config_class is {config_class!r}; pass a subclass of purerl.Config.")
+    if (taken := ALGORITHMS.get(name := _spelt(name))) and is_built_in(taken):
+        raise ValueError(f"name is {name!r}, which is a built-in algorithm; use another.")
+    ALGORITHMS[name] = config_class
 
 
 def find_algorithm(name: Any) -> type[Config]:
     """By "ppo", "PPO" or "PPOConfig"."""
-    found = ALGORITHMS.get(str(name).strip().lower().removesuffix("config"))
-    if found is None:
-        raise ValueError(f"algorithm is {name!r}. {checks.suggest(name, ALGORITHMS)}")
+    spelt = _spelt(name)
+    if (found := ALGORITHMS.get(spelt) or ALGORITHMS.get(spelt.removesuffix("config"))) is None:
+        raise ValueError(
+            f"algorithm is {name!r}. {checks.suggest(name, ALGORITHMS)} If it is your own, import "
+            "the module that registers it, or pass --import MODULE."
+        )
     return found
 
 
 def algorithm_name(cfg: Config) -> str | None:
-    """None for a user's own class."""
+    """None for a class that has not been registered."""
     return next((name for name, known in ALGORITHMS.items() if type(cfg) is known), None)
+
+
+def is_built_in(config_class: type[Config]) -> bool:
+    return config_class.__module__.startswith("purerl.")
+
+
+def _spelt(name: Any) -> str:
+    return str(name).strip().lower().replace("_", "-")
+
+
+register_algorithm("a2c", A2CConfig)
+register_algorithm("amp", AMPConfig)
+register_algorithm("bc", BCConfig)
+register_algorithm("ddpg", DDPGConfig)
+register_algorithm("dqn", DQNConfig)
+register_algorithm("gail", GAILConfig)
+register_algorithm("ppo", PPOConfig)
+register_algorithm("pqn", PQNConfig)
+register_algorithm("sac", SACConfig)
+register_algorithm("td3", TD3Config)

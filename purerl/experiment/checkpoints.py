@@ -173,6 +173,8 @@ def settings_changed(before: dict[str, Any], now: dict[str, Any]) -> list[Change
     old, new = (
         x.get("config", {}) | {"seeds": x.get("seeds", now["seeds"])} for x in (before, now)
     )
+    if type(old.get("algorithm")) is not type(new.get("algorithm")):  # It has since got a name.
+        old.pop("algorithm", None)
     found = changes(old, new)
     return [x for x in found if x.kind is Likeness.OTHER_VALUE and x.name != "total_timesteps"]
 

@@ -72,6 +72,7 @@ def _as_fields(algorithm: type[Config], written: Mapping[str, Any]) -> dict[str,
     }
     for name in fields.keys() & {"env_options", "networks", "obs_groups", "schedules"}:
         fields[name] = {} if fields[name] is None else with_arrays(fields[name])
+    fields |= {name: with_arrays(fields[name]) for name in fields.keys() & algorithm._arrays}
     if isinstance(schedules := fields.get("schedules"), Mapping):
         fields["schedules"] = {
             name: _schedule(name, schedule)

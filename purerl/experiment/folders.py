@@ -23,6 +23,7 @@ from purerl.experiment.identities import Identity, data_changes, identify
 from purerl.experiment.plain_values import (
     Change,
     Likeness,
+    algorithm_as_plain,
     changes,
     defaults_as_plain,
     likeness,
@@ -150,7 +151,10 @@ def changes_since(
     apart_from: Collection[str] = (),
 ) -> list[Change]:
     before = defaults_as_plain(cfg) | manifest["config"] | {"seeds": manifest["seeds"]}
-    found = changes(before, identity.config | {"seeds": seeds})
+    now = identity.config | {"seeds": seeds}
+    if isinstance(now["algorithm"], str):
+        now["algorithm"] = algorithm_as_plain(cfg, like=before["algorithm"])
+    found = changes(before, now)
     changed = {change.name for change in found}
     found += [
         change

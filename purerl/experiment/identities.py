@@ -7,17 +7,19 @@ from typing import Any, NamedTuple
 from purerl.agents.demonstrations import digest_of_files
 from purerl.core.config import Config
 from purerl.core.fingerprint import fingerprint, named_paths
-from purerl.envs.registry import env_of, registration_of
+from purerl.envs.ids import registration_of
+from purerl.envs.registry import env_of
+from purerl.experiment.algorithms import algorithm_name, is_built_in
 from purerl.experiment.plain_values import Change, Likeness, config_as_plain
 
-REGISTRATION = "env"
+REGISTRATION, ALGORITHM = "env", "algorithm"
 _CHUNK_BYTES = 2**20
 
 
 class Identity(NamedTuple):
     """Take it once, as a run begins: training may move a global that the user's code reads.
 
-    `data` has digests by field, of an id's registration and of files that are given by path.
+    `data` has digests by field: of what its names are registered as, and of the files it names.
     """
 
     config: dict[str, Any]
@@ -28,6 +30,8 @@ def identify(cfg: Config) -> Identity:
     config, data = config_as_plain(cfg), {}
     if registration := registration_of(cfg.env):
         data[REGISTRATION] = fingerprint(registration)
+    if algorithm_name(cfg) and not is_built_in(type(cfg)):
+        data[ALGORITHM] = fingerprint(type(cfg))
     data["demonstrations"] = digest_of_files(getattr(cfg, "demonstrations", None))
     if str(cfg.env).startswith("purerl/"):
         data["env_options"] = getattr(env_of(cfg), "data_digest", "")
@@ -40,7 +44,10 @@ def identify(cfg: Config) -> Identity:
 def data_changes(before: dict[str, str], now: dict[str, str]) -> list[Change]:
     found = []
     for name in (name for name in before if before[name] != now.get(name)):
-        if name != REGISTRATION:
+        if name == ALGORITHM:
+            text = "algorithm has the same name, and other code"
+            found.append(Change(name, Likeness.OTHER_FINGERPRINT, text))
+        elif name != REGISTRATION:
             text = f"the files that {name} names have changed"
             found.append(Change(name, Likeness.OTHER_OBJECT, text))
         elif name in now:  # Some ids are registered only as their simulator is launched.

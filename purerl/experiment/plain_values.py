@@ -18,7 +18,7 @@ from purerl.core import checks
 from purerl.core.config import Config
 from purerl.core.fingerprint import fingerprint
 from purerl.core.schedules import CosineSchedule, LinearSchedule
-from purerl.experiment.algorithms import algorithm_name
+from purerl.experiment.algorithms import algorithm_name, is_built_in
 from purerl.ops.keys import is_key
 
 SCHEDULES = {"linear": LinearSchedule, "cosine": CosineSchedule}
@@ -30,8 +30,10 @@ def config_as_plain(cfg: Config) -> dict[str, Any]:
     return {"algorithm": algorithm_as_plain(cfg)} | as_plain(fields)
 
 
-def algorithm_as_plain(cfg: Config) -> Any:
-    return algorithm_name(cfg) or python_value(type(cfg).__name__, fingerprint(type(cfg)))
+def algorithm_as_plain(cfg: Config, like: Any = None) -> Any:
+    """`like` is a stored one to compare with, which may be from before the class had a name."""
+    name = None if _is_python(like) and not is_built_in(type(cfg)) else algorithm_name(cfg)
+    return name or python_value(type(cfg).__name__, fingerprint(type(cfg)))
 
 
 def defaults_as_plain(cfg: Config) -> dict[str, Any]:

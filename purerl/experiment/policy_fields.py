@@ -5,7 +5,7 @@ from typing import Any
 
 from purerl.core.config import Config
 from purerl.core.env import EnvSpec
-from purerl.experiment.algorithms import ALGORITHMS
+from purerl.experiment.algorithms import ALGORITHMS, is_built_in
 from purerl.experiment.plain_values import (
     Change,
     Likeness,
@@ -29,7 +29,11 @@ _COMPUTING = (
     "spectral_norm",
 )
 _MAYBE_COMPUTING = "compute_dtype", "image_layout"  # Two layouts may name the same axes.
-_BUILT_IN = {field.name for cls in ALGORITHMS.values() for field in dataclasses.fields(cls)}
+_BUILT_IN = {
+    field.name
+    for cls in filter(is_built_in, ALGORITHMS.values())
+    for field in dataclasses.fields(cls)
+}
 
 
 def policy_changes(saved: dict[str, Any], cfg: Config, spec: EnvSpec) -> list[Change]:
@@ -46,7 +50,8 @@ def policy_changes(saved: dict[str, Any], cfg: Config, spec: EnvSpec) -> list[Ch
             role: [group] if isinstance(group, str) else list(group)
             for role, group in {**spec.obs_groups, **fields["obs_groups"]}.items()
         }
-    algorithms = {"algorithm": saved["algorithm"]}, {"algorithm": algorithm_as_plain(cfg)}
+    stored = saved["algorithm"]
+    algorithms = {"algorithm": stored}, {"algorithm": algorithm_as_plain(cfg, like=stored)}
     return changes(*algorithms) + changes(before, now)
 
 

@@ -1,13 +1,14 @@
 """What a typed value means, given the field that it is for."""
 
 import functools
+import inspect
 import re
 import typing
 from collections.abc import Callable
 from typing import Any
 
 from purerl.core.config import Config
-from purerl.experiment.algorithms import ALGORITHMS
+from purerl.experiment.algorithms import ALGORITHMS, is_built_in
 from purerl.experiment.typed_numbers import Wanted, in_ascii, plain_number, split_run, typed_number
 from purerl.experiment.yaml_text import Bare, Run, parse_yaml
 
@@ -29,8 +30,10 @@ def as_meant(name: str, value: Any, algorithm: type[Config] | None = None) -> An
     """`name` is a field, or has dots. What cannot be read is left for the field's check to name."""
     field = name.partition(".")[0]
     readers = _readers_of(*([algorithm] if algorithm else ALGORITHMS.values()))
+    if field in readers and readers[field] is None:
+        return value  # Its type depends on the algorithm, which will read it.
     try:
-        return _walk(name, value, readers.get(field, _Reader(_text)))
+        return _walk(name, value, readers.get(field) or _Reader(_text))
     except RecursionError:
         raise ValueError(f"{name} is nested too deeply; a config needs three levels.") from None
 
@@ -136,7 +139,7 @@ def _readers(algorithm: type[Config]) -> dict[str, _Reader]:
             readers[name] = _Reader(_sizes, Wanted.COUNT)
         elif bool in types:
             readers[name] = _Reader(_switch)
-        elif float in types:
+        elif float in types or name in algorithm._arrays:
             readers[name] = numbers(Wanted.NUMBER)
         elif int in types:
             readers[name] = numbers(Wanted.STEPS if name in _STEPS else Wanted.COUNT)
@@ -144,6 +147,13 @@ def _readers(algorithm: type[Config]) -> dict[str, _Reader]:
 
 
 @functools.lru_cache(maxsize=32)
-def _readers_of(*algorithms: Any) -> dict[str, _Reader]:
-    """Of several, when the algorithm is not yet known. A name has one type in all of them."""
-    return {name: x for cls in algorithms for name, x in _readers(cls).items()}
+def _readers_of(*algorithms: Any) -> dict[str, _Reader | None]:
+    """Of several, when the algorithm is not yet known. Only a user's may retype a name."""
+    readers: dict[str, _Reader | None] = {}
+    for cls in algorithms:
+        if len(algorithms) == 1 or is_built_in(cls):
+            readers |= _readers(cls)
+    for cls in algorithms if len(algorithms) > 1 else ():
+        own = (x for x in cls.__mro__ if not x.__module__.startswith("purerl."))
+        readers |= dict.fromkeys(name for x in own for name in inspect.get_annotations(x))
+    return readers

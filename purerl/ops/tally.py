@@ -2,11 +2,15 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 
+from purerl.core import checks
 from purerl.core.agent import Metrics
 from purerl.ops.blanks import blank
 from purerl.ops.shards import shard_count, sum_over_shards
+
+_MAX_ENTRIES = 100
 
 
 class Tally(struct.PyTreeNode):
@@ -18,6 +22,7 @@ class Tally(struct.PyTreeNode):
 
     @classmethod
     def of(cls, metrics: Metrics, weights: Metrics) -> "Tally":
+        metrics, weights = _as_scalars(metrics, weights)
         sums = {
             name: jnp.where(weights[name] != 0, x * weights[name], 0) if name in weights else x
             for name, x in metrics.items()
@@ -45,3 +50,23 @@ class Tally(struct.PyTreeNode):
             return jnp.where((weight == 0) & (skipped > 0), jnp.nan, mean)
 
         return {name: reported(name, total) for name, total in whole.sums.items()}
+
+
+def _as_scalars(metrics: Metrics, weights: Metrics) -> tuple[Metrics, Metrics]:
+    """Each entry of an array is a metric of its own, as `q/0`, or for a count as `q/0_count`."""
+    scalars, own_weights = {}, {}
+    for name, value in metrics.items():
+        is_numeric = checks.is_array(value) or isinstance(value, int | float)
+        if not is_numeric or jnp.size(value) > _MAX_ENTRIES:
+            found = f"of shape {value.shape}" if is_numeric else f"a {type(value).__name__}"
+            raise ValueError(
+                f"The update's metric {name!r} is {found}; give a number, or an array of at most "
+                f"{_MAX_ENTRIES} entries."
+            )
+        suffix = next((x for x in ("_update_count", "_count") if name.endswith(x)), "")
+        for index in np.ndindex(jnp.shape(value)):
+            own = "/".join([name.removesuffix(suffix), *map(str, index)]) + suffix
+            scalars[own] = jnp.asarray(value)[index]
+            if name in weights:
+                own_weights[own] = jnp.broadcast_to(weights[name], jnp.shape(value))[index]
+    return scalars, own_weights

@@ -140,7 +140,7 @@ def check_config(cfg: Any) -> None:
     if not isinstance(cfg, Config):
         raise TypeError(f"cfg is {cfg!r}; pass a config, such as purerl.PPOConfig(env=...).")
     for name, value in hyperparameters(cfg).items():
-        for shape in map(np.shape, jax.tree.leaves(value)):
+        for shape in map(np.shape, [] if name in cfg._arrays else jax.tree.leaves(value)):
             if shape:
                 raise ValueError(
                     f"{name} has shape {shape}; give one number. To try several, use "

@@ -10,6 +10,7 @@ import pytest
 
 import purerl
 from purerl import PPOConfig
+from purerl.experiment.algorithms import ALGORITHMS
 from tests.probes import Constant
 
 ENV = "gymnax/CartPole-v1"
@@ -143,3 +144,51 @@ def test_schedules():
     np.testing.assert_allclose(purerl.CosineSchedule()(progress), cosine, atol=1e-6)
     with pytest.raises(ValueError, match="until is 100; use a share of the run"):
         purerl.LinearSchedule(until=100)
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS.values())
+def test_dotted_names_mean_in_replace_what_they_do_in_a_file(algorithm):
+    is_discrete = algorithm in (purerl.DQNConfig, purerl.PQNConfig)
+    env = "gymnax/CartPole-v1" if is_discrete else "gymnax/Pendulum-v1"
+    changes = {
+        "env_options.max_steps_in_episode": 9,
+        f"learning_rate.{'critic' if is_discrete else 'actor'}": 0.5,
+        "schedules.gamma.end": 0.9,
+        "num_logs": 3,
+    }
+    written = purerl.load_config({"algorithm": algorithm.__name__, "env": env} | changes)
+    assert algorithm(env=env).replace(**changes) == written
+    assert written.replace(**{"schedules.gamma.until": 0.5}).schedules["gamma"].end == 0.9
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("env_option.g", "Did you mean 'env_options'"),
+        ("gamma.x", "gamma has no entry 'x'"),
+        ("schedules.gamma.ned", "Did you mean 'end'"),
+    ],
+)
+def test_a_wrong_dotted_name_is_named(name, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        purerl.PPOConfig(env="gymnax/CartPole-v1").replace(**{name: 0.5})
+
+
+def test_an_array_field_is_a_leaf_that_keeps_its_type():
+    class Chosen(purerl.A2CConfig):
+        indices: jax.Array = np.array([0, 0])
+
+        def build(self, spec):
+            agent = super().build(spec)
+            return agent.replace(
+                update=lambda state, *_: (state, {"x": jnp.arange(5)[self.indices]})
+            )
+
+    cfg = Chosen(env="gymnax/CartPole-v1", num_envs=1, total_timesteps=16, hidden_sizes=())
+
+    def logged(indices):
+        return purerl.make_train(cfg.replace(indices=indices))(jax.random.key(0)).metrics["x/1"]
+
+    assert jax.vmap(logged)(jnp.array([[1, 2], [3, 4]])).ravel().tolist() == [2, 4]
+    with pytest.raises(ValueError, match="indices is 'a'; use an array"):
+        cfg.replace(indices="a")

@@ -28,6 +28,8 @@ def observation_space(space: Any) -> ObservationSpace:
 def action_space(space: Any, bounds: Any = None) -> ActionSpace:
     """`bounds` is the option `action_bounds`."""
     ours: Any
+    if _is(space, "Dict") and not all(isinstance(name, str) for name in space.spaces):
+        raise ValueError(f"The action space has the keys {list(space.spaces)}; use texts as keys.")
     if _is(space, "Dict", "Tuple"):
         ours = {name: action_space(part) for name, part in entries(space.spaces).items()}
         ours = tuple(ours.values()) if _is(space, "Tuple") else ours

@@ -83,7 +83,8 @@ class _Cloning:
             lambda x: x.reshape(*shape, *x.shape[1:]), (rows["obs"], rows["action"])
         )
         if isinstance(space := spec.observation_space, dict) and MASK in space:
-            obs = obs | {MASK: jnp.ones((*shape, *space[MASK].shape), bool)}
+            allowed = jax.tree.map(lambda part: jnp.ones((*shape, *part.shape), bool), space[MASK])
+            obs = obs | {MASK: allowed}
         if cfg.normalize_obs:
             state = inputs.having_seen(state, obs, jnp.ones(shape, bool))
 

@@ -176,5 +176,6 @@ def _unsafe_probability(rollout: Rollout) -> Metrics:
     is_one_choice = checks.is_array(rollout.action) and rollout.action.ndim <= 2
     if not (isinstance(obs, Mapping) and MASK in obs and is_one_choice) or logits is None:
         return {}
-    unsafe = jnp.where(obs[MASK], 0, jax.nn.softmax(logits.reshape(obs[MASK].shape))).sum(-1)
+    [mask] = jax.tree.leaves(obs[MASK])
+    unsafe = jnp.where(mask, 0, jax.nn.softmax(logits.reshape(mask.shape))).sum(-1)
     return {"unsafe_probability": jnp.nanmean(unsafe)}

@@ -4,17 +4,21 @@ The digest covers attributes, arrays, closures and the user's own code, with the
 code names. It is the same in another process. An installed library's code counts by its name.
 """
 
+import collections
+import contextlib
 import dataclasses
 import dis
 import functools
 import hashlib
 import inspect
+import itertools
 import logging
 import os
 import random
 import sys
 import sysconfig
 import types
+import weakref
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -27,29 +31,38 @@ from purerl.core.host_env import HostEnv
 
 _SCALARS = type(None), bool, int, float, complex, str, bytes, range, slice, np.dtype, np.generic
 _PLAIN = tuple, list, dict, set, np.ndarray, types.FunctionType, functools.partial
-_IN_PLACE = {"add", "append", "clear", "extend", "fill", "insert", "pop", "remove", "update"}
+_IN_PLACE = {"append", "clear", "extend", "fill", "insert", "pop", "popleft", "remove"}
+_IN_PLACE_IF_UNUSED = {"add", "update"}  # Those of JAX and optax return the changed value.
 _WITHOUT_SETTINGS = logging.Logger, random.Random, np.random.Generator, np.random.RandomState
 _LIBRARIES = (
     *(sysconfig.get_path(kind) + os.sep for kind in ("stdlib", "purelib", "platlib")),
     f"{Path(__file__).parents[1]}{os.sep}",
     "<frozen",
 )
+_GYMNASIUM_SETTINGS = "spec", "envs", "P"  # Its options, a vector's copies, a table of transitions.
+_STORES = "STORE_SUBSCR", "STORE_SLICE", "STORE_ATTR"
+# Uses of a name, besides Python's own operations. A variable is a global or a closure's.
+_WRITES_VARIABLE, _READS_OF, _USES_OWN = "writes a variable", "reads of a variable", "uses of self"
 _MAX_DEPTH = 48
 
+_starts: dict[int, dict[str, Any]] = {}
 
-def fingerprint(value: Any) -> str:
-    """Of a simulator outside JAX, it covers the settings, and not the state that stepping moves."""
-    walk = _Walk()
+
+def fingerprint(value: Any, *, with_files: bool = False) -> str:
+    """Of a simulator outside JAX, it covers the settings, and not the state that stepping moves.
+
+    `with_files` adds the stamps of the files that the attributes of the user's objects name.
+    """
+    walk = _Walk(with_files)
     walk.add(value, 0, is_live=False)
     return walk.digest.hexdigest()[:16]
 
 
 def is_simulator(value: Any) -> bool:
     """Whether it is an environment that keeps its own state, outside JAX."""
-    packages = {ancestor.__module__.partition(".")[0] for ancestor in type(value).__mro__}
     task = value.unwrapped if hasattr(type(value), "unwrapped") else None
     is_lab = all(hasattr(task, name) for name in ("cfg", "device", "num_envs"))
-    return isinstance(value, HostEnv) or "gymnasium" in packages or is_lab
+    return isinstance(value, HostEnv) or "gymnasium" in _packages(type(value)) or is_lab
 
 
 def file_stamps(value: Any) -> tuple[Any, ...]:
@@ -75,8 +88,8 @@ def named_paths(value: Any) -> Iterator[Path]:
 
 
 class _Walk:
-    def __init__(self) -> None:
-        self.digest = hashlib.sha256()
+    def __init__(self, with_files: bool) -> None:
+        self.digest, self._with_files = hashlib.sha256(), with_files
         # The values are held, so that no id is used again.
         self._seen: dict[int, tuple[int, Any]] = {}
 
@@ -94,6 +107,9 @@ class _Walk:
         is_live = is_live or is_simulator(value)
         parts = _parts(value, is_live) if depth < _MAX_DEPTH else []
         self._write(f"{type(value).__qualname__} of {len(parts)}")
+        if self._with_files and not _is_library(sys.modules.get(type(value).__module__)):
+            files = [path for path in named_paths(_attributes(value)) if path.is_file()]
+            self._write(repr(file_stamps(files)))
         for part in parts:
             self.add(part, depth + 1, is_live=is_live)
 
@@ -115,7 +131,7 @@ def _parts(value: Any, is_live: bool) -> list[Any]:
     """What `value` is made of."""
     if isinstance(value, Mapping):
         return [part for key in sorted(value, key=str) for part in (key, value[key])]
-    if isinstance(value, list | tuple | np.ndarray):
+    if isinstance(value, list | tuple | collections.deque | np.ndarray):
         return list(value.flat if isinstance(value, np.ndarray) else value)
     if isinstance(value, set | frozenset):
         return sorted(map(fingerprint, value))
@@ -135,6 +151,8 @@ def _parts(value: Any, is_live: bool) -> list[Any]:
         return [value.fget]
     if isinstance(value, functools.cached_property):
         return [value.func]
+    if isinstance(value, types.BuiltinFunctionType) and value.__name__ not in _IN_PLACE:
+        return [value.__name__, value.__self__]
     if isinstance(value, types.ModuleType | types.BuiltinFunctionType | np.ufunc):
         return [value.__name__]
     if isinstance(value, _WITHOUT_SETTINGS):
@@ -158,16 +176,26 @@ def _of_class(cls: type) -> list[Any]:
 
 
 def _of_function(function: types.FunctionType) -> list[Any]:
-    code, cells = function.__code__, function.__closure__ or ()
-    held = [function.__defaults__, function.__kwdefaults__, *map(_content, cells)]
+    code, names = function.__code__, _names(function.__code__)
+    cells = dict(zip(code.co_freevars, map(_content, function.__closure__ or ()), strict=True))
+    defaults = function.__defaults__, function.__kwdefaults__
     if code.co_filename.startswith(_LIBRARIES):
-        return [code.co_qualname, *held]
-    named = {name for operation, name in _names(code) if operation == "LOAD_GLOBAL"}
-    read = {name: function.__globals__.get(name) for name in named}
-    for name, module in list(read.items()):
-        if isinstance(module, types.ModuleType) and not _is_library(module):
-            read[name] = {entry: vars(module).get(entry) for _, entry in _names(code)}
-    return [code, *held, read]
+        return [code.co_qualname, *defaults, *cells.values()]
+    read = {name: function.__globals__.get(name) for use, name in names if use == "LOAD_GLOBAL"}
+
+    def used(value: Any, depth: int = 0) -> Any:
+        if not isinstance(value, types.ModuleType) or _is_library(value) or depth > 4:
+            return value
+        entries = vars(value).keys() & {name for _, name in names}
+        return {name: used(vars(value)[name], depth + 1) for name in entries}
+
+    written = {name for use, name in names if use == _WRITES_VARIABLE}  # Such as a list of logs.
+    variables = {name: x for name, x in (read | cells).items() if name not in written}
+    for name, value in variables.items():  # Of parsed arguments, only those that it reads.
+        entries = {entry for use, entry in names if use == (_READS_OF, name)}
+        if entries and entries <= _attributes(value).keys() and not inspect.ismodule(value):
+            variables[name] = {entry: _attributes(value)[entry] for entry in entries}
+    return [code, *defaults, {name: used(x) for name, x in variables.items()}]
 
 
 def _of_instance(value: Any, is_live: bool) -> list[Any]:
@@ -184,40 +212,80 @@ def _of_instance(value: Any, is_live: bool) -> list[Any]:
         except Exception:
             return [cls]
     keeps = _is_setting if is_live else _is_lasting
-    return [cls, {name: x for name, x in attributes.items() if keeps(cls, name, x)}]
+    kept = {name: x for name, x in attributes.items() if keeps(cls, name, x)}
+    return [cls, kept, *([_first_seen(value, kept)] if is_live else [])]
+
+
+def _first_seen(simulator: Any, settings: dict[str, Any]) -> dict[str, Any]:
+    """The arguments that stepping moves, such as a curriculum's level, as they were at first."""
+    if id(simulator) not in _starts:
+        cls: type = type(simulator)
+        attributes, arguments = _attributes(simulator), _arguments(cls)
+        moved = {k for k in attributes.keys() - settings.keys() if k.lstrip("_") in arguments}
+        with contextlib.suppress(TypeError):  # It may take no weak reference.
+            if start := {k: attributes[k] for k in moved if isinstance(attributes[k], _SCALARS)}:
+                weakref.finalize(simulator, _starts.pop, id(simulator))
+                _starts[id(simulator)] = start
+    return _starts.get(id(simulator), {})
 
 
 def _is_lasting(cls: type, name: str, value: Any) -> bool:
     """Not a cache, and not what an environment notes while it is traced."""
-    is_cached = isinstance(inspect.getattr_static(cls, name, None), functools.cached_property)
-    return not is_cached and not {"reset", "step"} & _changers(cls).get(name, set())
+    if isinstance(inspect.getattr_static(cls, name, None), functools.cached_property):
+        return False
+    if name.lstrip("_") in _arguments(cls) and not isinstance(value, list | dict | set):
+        return True
+    return not _stepping(cls) & _changers(cls).get(name, set())
 
 
 def _is_setting(cls: type, name: str, value: Any) -> bool:
     """An argument of the constructor, or something of the user's that no other method changes."""
     changers = _changers(cls).get(name, set()) - {"__init__", "__post_init__"}
     if name.lstrip("_") in _arguments(cls) or isinstance(value, HostEnv):
-        return not {"reset", "step"} & changers
+        return not _stepping(cls) & changers
+    if name in _GYMNASIUM_SETTINGS and "gymnasium" in _packages(cls):
+        return not changers
     if _is_library(sys.modules.get(cls.__module__)):  # Its arrays may be views of a C library's.
         return isinstance(value, (*_SCALARS, tuple)) and not changers and not name.startswith("_")
+    if hasattr(cls, "step"):  # What only a setter changes is a setting too.
+        changers &= _stepping(cls)
     is_plain = isinstance(value, (*_SCALARS, *_PLAIN))
     return not changers and (is_plain or not _is_library(sys.modules.get(type(value).__module__)))
+
+
+@functools.lru_cache(maxsize=256)
+def _stepping(cls: type) -> set[str]:
+    """The methods that a run calls, and those that they call on `self`."""
+    reached = {"reset", "step", "render", "close", "seed", "set_step_count", "zero_episode_clocks"}
+    while True:
+        uses = (names for method, names in _methods(cls) if method in reached)
+        called = {name for names in uses for use, name in names if use == _USES_OWN}
+        if called <= reached:
+            return reached
+        reached |= called
 
 
 @functools.lru_cache(maxsize=256)
 def _changers(cls: type) -> dict[str, set[str]]:
     """By attribute, the methods that assign it or change it in place."""
     changers: dict[str, set[str]] = {}
+    for method, names in _methods(cls):
+        for use, name in names:
+            if use == "STORE_ATTR":
+                changers.setdefault(name, set()).add(method)
+    return changers
+
+
+def _methods(cls: type) -> Iterator[tuple[str, frozenset[tuple[Any, str]]]]:
+    """Each one's name and `_names`, with those that it overrides."""
     for ancestor in cls.__mro__:
         for method, member in vars(ancestor).items():
             function = member.fget if isinstance(member, property) else member
             if isinstance(function, types.FunctionType):
-                for operation, name in _names(getattr(inspect.unwrap(function), "__code__", None)):
-                    if operation == "STORE_ATTR":
-                        changers.setdefault(name, set()).add(method)
-    return changers
+                yield method, _names(getattr(inspect.unwrap(function), "__code__", None))
 
 
+@functools.lru_cache(maxsize=256)
 def _arguments(cls: type) -> set[str]:
     constructors = (vars(ancestor).get("__init__") for ancestor in cls.__mro__)
     codes = [x.__code__ for x in constructors if isinstance(x, types.FunctionType)]
@@ -225,7 +293,7 @@ def _arguments(cls: type) -> set[str]:
 
 
 @functools.lru_cache(maxsize=4096)
-def _names(code: types.CodeType | None) -> frozenset[tuple[str, str]]:
+def _names(code: types.CodeType | None) -> frozenset[tuple[Any, str]]:
     """Each global or attribute that it uses, with the operation, also in its inner functions.
 
     An attribute that is changed in place counts as stored.
@@ -233,16 +301,29 @@ def _names(code: types.CodeType | None) -> frozenset[tuple[str, str]]:
     if code is None:
         return frozenset()
     instructions = list(dis.get_instructions(code))
-    own = {(x.opname, x.argval) for x in instructions if x.opcode in dis.hasname}
+    own_names = "self", *code.co_varnames[: min(code.co_argcount, 1)]
+    own: set[Any] = {(x.opname, x.argval) for x in instructions if x.opcode in dis.hasname}
 
     def start(instruction: dis.Instruction) -> Any:
         """The parts of `self.grid[i]` and of `self.seen.append` all begin at `self`."""
         return instruction.positions and instruction.positions[::2]
 
-    changes = {start(x) for x in instructions if x.opname in ("STORE_SUBSCR", "STORE_SLICE")}
-    changes |= {start(x) for x in instructions if x.opcode in dis.hasname and x.argval in _IN_PLACE}
-    loads = (x for x in instructions if x.opname == "LOAD_ATTR")
-    own |= {("STORE_ATTR", x.argval) for x in loads if start(x) in changes}
+    pairs = list(itertools.pairwise(instructions))
+    unused = {start(x) for x, after in pairs if x.opname == "CALL" and after.opname == "POP_TOP"}
+    named = [x for x in instructions if x.opcode in dis.hasname]
+    changes = {start(x) for x in instructions if x.opname in _STORES}
+    changes |= {start(x) for x in named if x.argval in _IN_PLACE}
+    changes |= {start(x) for x in named if x.argval in _IN_PLACE_IF_UNUSED} & unused
+    for x, after in pairs:
+        if x.opname in ("LOAD_GLOBAL", "LOAD_DEREF"):  # No attribute's name stands for all of it.
+            own.add(((_READS_OF, x.argval), after.argval if after.opname == "LOAD_ATTR" else ""))
+        is_variable = x.opname in ("LOAD_GLOBAL", "LOAD_DEREF") and x.argval not in own_names
+        if x.opname == "LOAD_ATTR" and start(x) in changes:
+            own.add(("STORE_ATTR", x.argval))
+        elif x.opname in ("STORE_GLOBAL", "STORE_DEREF") or (is_variable and start(x) in changes):
+            own.add((_WRITES_VARIABLE, x.argval))
+        elif x.argval in own_names and after.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+            own.add((_USES_OWN, after.argval))
     return frozenset(own).union(*(_names(x) for x in code.co_consts if inspect.iscode(x)))
 
 
@@ -257,6 +338,10 @@ def _content(cell: types.CellType) -> Any:
         return cell.cell_contents
     except ValueError:  # It has not been assigned yet.
         return None
+
+
+def _packages(cls: type) -> set[str]:
+    return {ancestor.__module__.partition(".")[0] for ancestor in cls.__mro__}
 
 
 def _is_library(module: types.ModuleType | None) -> bool:

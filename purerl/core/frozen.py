@@ -134,7 +134,7 @@ class FrozenTree:
 
     def _contents(self) -> Any:
         """A change within an object or a file makes this another pytree, with its own programs."""
-        return fingerprint(self._objects()), file_stamps(self._files())
+        return fingerprint(self._objects(), with_files=True), file_stamps(self._files())
 
     def _objects(self) -> Any:
         static = (x for name, x in sorted(vars(self).items()) if name not in self._leaves)

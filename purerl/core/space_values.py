@@ -23,8 +23,20 @@ def conformed(name: str, space: Any, value: Any) -> Any:
     if not given or given.keys() - parts.keys():
         found = f"has shape {np.shape(value)}" if given is None else f"has entries {sorted(given)}"
         raise ValueError(f"{name} {found}; give the entries of {spaces.shapes(space)}.")
+    if isinstance(value, list) and all(_is_whole_value(parts, x) for x in value):
+        raise ValueError(
+            f"{name} is a list of tuples; give a batch as one array for each entry, such as "
+            f"tuple(map(np.array, zip(*{name})))."
+        )
     nested = {key: conformed(f"{name}[{key!r}]", parts[key], given[key]) for key in given}
     return tuple(nested[key] for key in parts if key in nested) if type(space) is tuple else nested
+
+
+def _is_whole_value(parts: Mapping[str, Any], value: Any) -> bool:
+    """Whether it is a value of the tuple with these parts, and not of each part."""
+    if not isinstance(value, tuple) or len(value) != len(parts):
+        return False
+    return any(isinstance(x, Space) and x.shape[:1] != (len(value),) for x in parts.values())
 
 
 def as_arrays(name: str, space: Any, value: Any) -> Any:

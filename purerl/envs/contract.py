@@ -37,7 +37,10 @@ def checked_action(space: ActionSpace, num_envs: int, action: Any) -> Any:
                 f"{x.shape[:1]}; give shape {part.shape}, as {part} asks, for each of "
                 f"{num_envs} environments."
             )
-        return x.astype(spaces.array_dtype(part))
+        dtype = spaces.array_dtype(part)
+        if isinstance(part, spaces.Box) and dtype.kind in "iu" and x.dtype != dtype:
+            x = jnp.clip(jnp.round(x), *spaces.float32_bounds(part))  # A cast would wrap round.
+        return x.astype(dtype)
 
     if isinstance(space, Space):
         return checked(space, action)

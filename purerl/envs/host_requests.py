@@ -45,9 +45,9 @@ class Request:
     def contents(self) -> Contents:
         if self.may_fill_gpu:  # Their options are plain values, and name no files.
             return Contents(None, None)
-        files = [path for path in named_paths(self.options) if path.is_file()]
-        code = fingerprint((self.options, registration_of(self.id)))
-        return Contents((code, file_stamps(files)), file_stamps(self.options))
+        made_of = self.options, registration_of(self.id)
+        files = [path for path in named_paths(made_of) if path.is_file()]
+        return Contents((fingerprint(made_of), file_stamps(files)), file_stamps(made_of))
 
     def open(self) -> CheckedHost:
         """An id is launched anew. An object is wrapped, as it is now."""

@@ -9,7 +9,7 @@ import contextlib
 import enum
 import threading
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from purerl.core.host_env import HostEnv
@@ -22,6 +22,7 @@ from purerl.envs.host_ids import (
     is_under_isaac_sim,
 )
 from purerl.envs.host_requests import Contents, Request, check_not_traced
+from purerl.envs.plain_copies import plain_copy
 from purerl.envs.step_metrics import StepMetrics
 
 __all__ = ["check_not_traced", "is_host"]
@@ -45,6 +46,7 @@ class Live:
     Attributes:
         second: Another of the same id, in which its run evaluates.
         metrics: Those of its run's steps.
+        stand_in: For a copy of the user's object, where its run has one in the object's place.
         left_at: Where its last run paused, whatever has moved it since.
     """
 
@@ -52,6 +54,7 @@ class Live:
         self.request, self.host = request, request.open()
         self.second: CheckedHost | None = None
         self.need, self.metrics = Need.NONE, StepMetrics()
+        self.stand_in: Request | None = None
         self.left_at: Any = None
         self._was_lent = False
         self._read_contents()
@@ -74,7 +77,7 @@ class Live:
     def for_evaluation(self) -> CheckedHost | None:
         """For its run's `eval_episodes`, unless there can be no second simulator."""
         if not self.request.is_id:
-            return self.request.open_copy()
+            return (self.stand_in or self.request).open_copy()
         if self.second is None and not is_alone_in_process(self.request.id):
             self.second = self.request.open()
         return self.second
@@ -102,6 +105,8 @@ class Live:
 
 _live: list[Live] = []  # The last used is at the end.
 _lock = threading.RLock()
+_unmoved: dict[int, Any] = {}  # By an object's id, its copy from before the first of several runs.
+_had_a_turn: set[int] = set()
 
 
 @contextlib.contextmanager
@@ -163,6 +168,20 @@ def for_run(request: Request, position: Any) -> Live:
     return live
 
 
+@contextlib.contextmanager
+def each_from_the_start(ids: Iterable[Any]) -> Iterator[None]:
+    """Within it, an object's first run has the object, and later ones a copy of it as it is now."""
+    objects = {id(x): x for x in ids if is_host(x) and not isinstance(x, str)}
+    new = {key: plain_copy(x) for key, x in objects.items() if key not in _unmoved}
+    _unmoved.update(new)
+    try:
+        yield
+    finally:
+        for key in new:
+            del _unmoved[key]
+            _had_a_turn.discard(key)
+
+
 def no_second_simulator(request: Request, eval_episodes: int) -> str:
     if request.is_id:
         cause, remedy = "Isaac Lab allows only one in a process", "evaluate the checkpoints"
@@ -208,6 +227,15 @@ def _object_for_run(request: Request, own: Live | None) -> Live:
     live = _of_object(request)
     if live.need is Need.RUNNING:
         raise _busy(live)
+    if live is own and live.stand_in:
+        return live
+    live.stand_in, key = None, id(request.id)
+    if live is not own and _unmoved.get(key) is not None:
+        if key in _had_a_turn:
+            live.stand_in = Request(plain_copy(_unmoved[key]), request.options, request.num_envs)
+            live.request, live.host = request, live.lend(live.stand_in)
+            return live
+        _had_a_turn.add(key)
     if live.is_used and live is not own:
         warnings.warn(
             f"env is {request}, which an earlier run, seed, sweep point or evaluation has stepped. "

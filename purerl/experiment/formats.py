@@ -39,8 +39,7 @@ def upgraded_config(config: dict[str, Any], version: Any) -> dict[str, Any]:
     if version != 1:
         return config
     config = dict(config)
-    if config.get("conv_layers"):
-        config.setdefault("image_layout", "hwc")
+    config.setdefault("image_layout", "hwc" if config.get("conv_layers") else None)
     if config.get("initial_temperature") == 1:
         config["initial_temperature"] = None
     return config

@@ -1,6 +1,7 @@
 """What a run is of: its config, and what the names in that stand for."""
 
 import hashlib
+import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +15,8 @@ from purerl.experiment.plain_values import Change, Likeness, config_as_plain
 
 REGISTRATION, ALGORITHM = "env", "algorithm"
 _CHUNK_BYTES = 2**20
+# The files in such an option's folder change as the run goes.
+_FOR_OUTPUT = re.compile(r"(^|_)(log|video|out|save|record|render|cache|te?mp|result|work)")
 
 
 class Identity(NamedTuple):
@@ -30,14 +33,18 @@ def identify(cfg: Config) -> Identity:
     config, data = config_as_plain(cfg), {}
     if registration := registration_of(cfg.env):
         data[REGISTRATION] = fingerprint(registration)
+        data["env.arguments"] = _digest([x for x in named_paths(registration) if x.is_file()])
     if algorithm_name(cfg) and not is_built_in(type(cfg)):
         data[ALGORITHM] = fingerprint(type(cfg))
     data["demonstrations"] = digest_of_files(getattr(cfg, "demonstrations", None))
     if str(cfg.env).startswith("purerl/"):
         data["env_options"] = getattr(env_of(cfg), "data_digest", "")
     for name, value in cfg.env_options.items():
-        if files := [path for path in named_paths(value) if path.is_file()]:
-            data[f"env_options.{name}"] = _digest(files)
+        paths = list(named_paths(value))
+        if not data.get("env_options") and not _FOR_OUTPUT.search(name):
+            within = (sorted(folder.glob("[!.]*")) for folder in paths if folder.is_dir())
+            paths += named_paths(list(within))
+        data[f"env_options.{name}"] = _digest([x for x in paths if x.is_file()])
     return Identity(config, {name: digest for name, digest in data.items() if digest})
 
 
@@ -67,4 +74,4 @@ def _digest(files: list[Path]) -> str:
             while chunk := file.read(_CHUNK_BYTES):
                 digest.update(chunk.replace(b"\r", b"") if is_text else chunk)
         whole.update(digest.digest())
-    return whole.hexdigest()
+    return whole.hexdigest() if files else ""

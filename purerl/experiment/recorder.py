@@ -1,6 +1,7 @@
 """All that a run reads and writes in its folder. Of several processes, the leader does it."""
 
 import contextlib
+import warnings
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Self
@@ -46,6 +47,12 @@ class Recorder:
                 start.keep_other_logs()
             elif is_edited(folder, self._seeds, saved.history):
                 disk.set_aside(folder / METRICS, "has been edited")
+            if saved and is_warm and not was_warm:
+                warnings.warn(
+                    f"{folder} holds a run that began with no warm start, and goes on from its own "
+                    "checkpoint. To start from the given state, use a new folder.",
+                    stacklevel=1,
+                )
             manifest = start.write_manifest(is_warm=was_warm if saved else is_warm)
             self._checkpoints = Checkpoints(folder, manifest)
             if saved:

@@ -14,7 +14,7 @@ from purerl.core import checks
 from purerl.core.agent import TrainState
 from purerl.core.config import Config
 from purerl.core.paths import PathLike, as_path
-from purerl.envs.hosts import check_runs_in_turn, close_host, is_host
+from purerl.envs.hosts import check_runs_in_turn, close_host, each_from_the_start, is_host
 from purerl.experiment import folders
 from purerl.experiment.checkpoints import LATEST, newest_first
 from purerl.experiment.claims import claimed
@@ -141,7 +141,7 @@ def _run_in_turn(
     fresh = paced.shapes()[0].run.state
     paced.check_memory(copied=True)
     warm = _warm_states(state, fresh, len(start.seeds))
-    with claimed(start.folder, folders.RUN):
+    with claimed(start.folder, folders.RUN), each_from_the_start([start.cfg.env]):
         start.check()
         was_warm, turns = start.resumes_a_warm_start(), list(map(start.of_seed, start.seeds))
         if not start.resume:  # With it, each new process goes on with the next seed.

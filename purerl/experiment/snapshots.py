@@ -56,7 +56,9 @@ class Best(NamedTuple):
         """Call it at a log point."""
         metrics, best = paced.latest(), Scored(self.score, self.policy)
         score = np.asarray(metrics[paced.eval_score or paced.score], np.float32)
-        is_scored = np.isfinite(score) & (bool(paced.eval_score) | (metrics["episode_count"] > 0))
+        # An episode that blew up was cut short, which may look like a good return.
+        has_played = metrics["episode_count"] > 10 * metrics.get("nonfinite_count", 0)
+        is_scored = np.isfinite(score) & (bool(paced.eval_score) | has_played)
         policy = jax.device_get(paced.placed.copy(policy_of))
         now = Scored(np.where(is_scored, score, np.float32(-np.inf)), policy)
         if paced.eval_score:
@@ -71,9 +73,9 @@ class Best(NamedTuple):
         return Best(*best, self.waiting.replaced(is_scored | np.isneginf(self.waiting.score), now))
 
     def chosen(self) -> dict[str, Any]:
-        """A seed with no score yet has its latest."""
-        best = Scored(self.score, self.policy)
-        return best.replaced(self.waiting.score >= self.score, self.waiting).policy
+        """One that has played wins a tie. A seed with no score yet has its latest."""
+        is_better = (self.waiting.score > self.score) | np.isneginf(self.score)
+        return Scored(self.score, self.policy).replaced(is_better, self.waiting).policy
 
 
 class Snapshot(NamedTuple):

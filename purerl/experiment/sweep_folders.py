@@ -5,6 +5,7 @@ import csv
 import hashlib
 import io
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -74,7 +75,8 @@ class SweepFolder:
         start = self.starts[point.label]
         free = {"total_timesteps", *(name.partition(".")[0] for name in point.values)}
         for other in others:
-            if not (found := start.refusals_in(other, apart_from=free)):
+            theirs = re.findall(r"(?:^|,)(\w+)[\w.]*=", other.name)  # The fields of its grid.
+            if not (found := start.refusals_in(other, apart_from={*free, *theirs})):
                 return
         is_code = all(change.kind is not Likeness.OTHER_VALUE for change in found)
         advice = folders.IF_HARMLESS if is_code else "Use a new folder."

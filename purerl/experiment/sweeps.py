@@ -3,6 +3,7 @@
 import contextlib
 import math
 from collections.abc import Generator, Mapping
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -11,7 +12,7 @@ import numpy as np
 from purerl.core import checks
 from purerl.core.config import Config
 from purerl.core.paths import PathLike, as_path
-from purerl.envs.hosts import check_runs_in_turn, is_host
+from purerl.envs.hosts import check_runs_in_turn, each_from_the_start, is_host
 from purerl.experiment import folders
 from purerl.experiment.checkpoints import Checkpoints
 from purerl.experiment.claims import claimed
@@ -73,9 +74,7 @@ def sweep(
     check_executor(executor)
     resume = checked_resume(resume)
     folder = None if directory is None else as_path("directory", directory)
-    for manifest in sorted(folder.glob(f"*/{folders.RUN}"))[:1] if folder else ():
-        cfg = cfg.replace(**folders.earlier_defaults(manifest.parent, cfg))
-    points = grid_points(cfg, grid)
+    points = grid_points(cfg, grid) if folder is None else _points_in(folder, cfg, grid)
     for point in points:
         check_nothing_unsaved(point.cfg)
     groups = sharing_a_program(points)
@@ -95,7 +94,7 @@ def sweep(
             check_runs_in_turn(group[0].cfg.env, len(points) * len(seeds))
 
     lock = claimed(folder, folders.SWEEP) if folder else contextlib.nullcontext()
-    with compilation_cache(), lock:
+    with compilation_cache(), lock, each_from_the_start(point.cfg.env for point in points):
         held = SweepFolder(folder, points, seeds, resume) if folder else None
         starts = held.starts if held else {}
         found = {
@@ -125,6 +124,16 @@ def sweep(
         if held:
             held.write_ranking(ranking, best_yaml)
     return [(point.cfg, result) for point, result in zip(points, results, strict=True)]
+
+
+def _points_in(folder: Path, cfg: Config, grid: Mapping[str, Any]) -> list[Point]:
+    """A sweep that began under other defaults keeps them, also in its new points."""
+    runs = (manifest.parent for manifest in sorted(folder.glob(f"*/{folders.RUN}")))
+    earlier = next(filter(None, (folders.earlier_defaults(run, cfg) for run in runs)), {})
+    points = grid_points(cfg.replace(**earlier), grid)
+    owns = (folders.earlier_defaults(folder / point.folder_name, point.cfg) for point in points)
+    pairs = zip(points, owns, strict=True)
+    return [point._replace(cfg=point.cfg.replace(**own)) if own else point for point, own in pairs]
 
 
 def _check_groups(groups: list[list[Point]], seeds: list[int], metric: str) -> int:

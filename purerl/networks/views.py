@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from purerl.core import checks
 from purerl.core.config import Config
 from purerl.core.env import EnvSpec
-from purerl.core.spaces import Box
+from purerl.core.spaces import Box, Space, entries
 from purerl.core.standard_spaces import split_action
 from purerl.networks.inputs import network_input
 
@@ -37,8 +37,8 @@ class View:
                     "leave it out, or have the environment give a dict."
                 )
             return
-        entries = tuple(name for name in space if name != MASK)
-        self._groups = {"actor": entries, "critic": entries} | self._groups
+        seen = tuple(name for name in space if name != MASK)
+        self._groups = {"actor": seen, "critic": seen} | self._groups
         for role in self._groups:
             for name in self.entries(role):
                 if name not in space:
@@ -47,14 +47,18 @@ class View:
                         f"{checks.suggest(name, space)}"
                     )
         if MASK in space:
-            _check_mask(space, spec.action_space)
+            self._actions = (spec.origin or spec).action_space
+            _check_mask(space, self._actions, spec.action_space)
 
     def __call__(self, moments: Any, obs: Any) -> Features:
         x = network_input(self._space, moments, obs)
         if not self._groups:
             return Features(x, x, None)
         actor, critic = (_select(x, self._groups[role]) for role in ("actor", "critic"))
-        return Features(actor, critic, jnp.asarray(obs[MASK], bool) if MASK in obs else None)
+        if MASK not in obs:
+            return Features(actor, critic, None)
+        masks = [jnp.asarray(x, bool) for x in _masks_in_order(self._actions, obs[MASK])]
+        return Features(actor, critic, jnp.concatenate(masks, -1))
 
     def entries(self, role: str) -> tuple[str, ...]:
         group = self._groups.get(role, ())
@@ -66,12 +70,12 @@ class View:
         if not privileged:
             return Features(encoding, encoding, seen.mask)
         group = self._groups["critic"]
-        entries = {group: seen.critic} if isinstance(group, str) else seen.critic
+        given = {group: seen.critic} if isinstance(group, str) else seen.critic
         if "encoder" in privileged:
             raise ValueError(
                 "The critic gets the encoder's output as 'encoder'; rename that entry."
             )
-        critic = _select(entries | {"encoder": encoding}, [*privileged, "encoder"])
+        critic = _select(given | {"encoder": encoding}, [*privileged, "encoder"])
         return Features(encoding, critic, seen.mask)
 
 
@@ -80,17 +84,42 @@ def _select(x: Mapping[str, Any], group: Any) -> Any:
     return x[group] if isinstance(group, str) else {name: x[name] for name in sorted(group)}
 
 
-def _check_mask(space: Mapping[str, Any], actions: Any) -> None:
-    if isinstance(actions, Box):
+def _masks_in_order(actions: Any, mask: Any) -> list[Any]:
+    """A mask is one vector, or has an entry for each choice, as Gymnasium's `sample` takes it."""
+    if not isinstance(mask, Mapping):
+        return [mask]
+    if isinstance(actions, Space):
+        parts = dict.fromkeys(map(str, range(len(mask))), actions)
+    else:
+        parts = entries(actions if isinstance(actions, tuple) else dict(sorted(actions.items())))
+    return [x for name in parts if name in mask for x in _masks_in_order(parts[name], mask[name])]
+
+
+def _has_unsorted_choices(actions: Any) -> bool:
+    if isinstance(actions, Space):
+        return False
+    parts = {k: x for k, x in entries(actions).items() if not isinstance(x, Box)}
+    is_unsorted = isinstance(actions, Mapping) and list(parts) != sorted(parts)
+    return is_unsorted or any(map(_has_unsorted_choices, parts.values()))
+
+
+def _check_mask(space: Mapping[str, Any], actions: Any, standard: Any) -> None:
+    if isinstance(standard, Box):
         raise ValueError(
             f"The observation has an {MASK!r}, and the actions are {actions}; "
             "masks are for discrete actions, so rename the entry."
         )
-    size = sum(split_action(actions)[0])
-    if not isinstance(space[MASK], Box) or space[MASK].shape != (size,):
+    sizes, masks = split_action(standard)[0], _masks_in_order(actions, space[MASK])
+    shapes = [x.shape if isinstance(x, Box) else None for x in masks]
+    if shapes not in ([(sum(sizes),)], [(size,) for size in sizes]):
         raise ValueError(
             f"The observation's {MASK!r} is {space[MASK]}, and the actions are {actions}; "
-            f"declare it as purerl.Box(0, 1, ({size},), bool)."
+            f"declare it as purerl.Box(0, 1, ({sum(sizes)},), bool), or as one for each choice."
+        )
+    if len(masks) == 1 and _has_unsorted_choices(actions):
+        raise ValueError(
+            f"The observation's {MASK!r} is one vector, whose order is unclear for the actions "
+            f"{actions}; give a dict with a mask for each, or declare them in sorted order."
         )
     if len(space) == 1:
         raise ValueError(f"The observation has only its {MASK!r}; add an entry for the networks.")

@@ -73,7 +73,8 @@ class Moments(struct.PyTreeNode):
     def _without_wild_start(self, batch: "Moments", rows: int) -> "Moments":
         """The first data had nothing to be judged by, so it is judged by what comes next."""
         ours, theirs = (jnp.square(x.mean) + x.variance for x in (self, batch))
-        factor = 1e4 if rows >= 32 else 1e8  # A few rows may all be small by chance.
+        # A row or two may be small by chance, and each further update is another chance.
+        factor = 1e4 if rows >= 4 else jnp.where(self.count <= 8, 1e6, 1e8)
         is_early = (self.count > 0) & (self.count <= jnp.maximum(4 * batch.count, 64))
         is_wild = is_early & (theirs > 0) & (ours > factor * theirs)
         return self.replace(

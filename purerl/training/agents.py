@@ -12,7 +12,7 @@ from purerl.core.config import Config, hyperparameters
 from purerl.core.env import EnvSpec
 from purerl.core.hooks import check_hooks_were_called
 from purerl.core.rollout import STEP_REWARDS, Rollout, Row
-from purerl.core.space_values import as_arrays, conformed
+from purerl.core.space_values import as_arrays, check_within, conformed
 from purerl.core.standard_spaces import (
     count_outside,
     from_standard_action,
@@ -101,8 +101,12 @@ def scheduled_agent(cfg: Config, spec: EnvSpec) -> Agent:
     def value(state: TrainState, obs: Any, action: Any = None) -> jax.Array:
         obs = as_arrays("obs", obs_space, obs)
         batch_shape(obs_space, obs)
+        check_within("obs", obs_space, obs)
         if action is not None:
-            action = to_standard_action(action_space, conformed("action", action_space, action))
+            check_within(
+                "action", action_space, action := conformed("action", action_space, action)
+            )
+            action = to_standard_action(action_space, action)
         return at(state.iteration).value(inside(state), to_standard_obs(obs_space, obs), action)
 
     def init_memory(num_envs: int) -> Any:

@@ -19,6 +19,7 @@ from purerl.envs.checked_host import CheckedHost
 from purerl.envs.hosts import check_not_traced
 from purerl.envs.registry import described_env, env_of, open_env, share_options
 from purerl.envs.step_metrics import MAX_NAMES
+from purerl.ops.finite import finite_rows
 from purerl.training import host_steps
 from purerl.training.agents import check_config, scheduled_agent
 from purerl.training.other_spaces import for_own_simulator, for_spaces_of
@@ -27,14 +28,17 @@ from purerl.training.programs import program
 from purerl.training.room import check_room, working_bytes
 
 MAX_STEPS_WITHOUT_LIMIT = 100_000
-_BYTES_AN_EPISODE = 16
+BYTES_AN_EPISODE = 16
+
+_finite_rows = jax.jit(finite_rows, static_argnums=1)
 
 
 class Evaluation(NamedTuple):
     """One entry an episode.
 
     Attributes:
-        returns: Undiscounted, in the environment's own rewards.
+        returns: Undiscounted, in the environment's own rewards. NaN if a reward was, or if an
+            observation was not finite and the episode did not terminate with it.
         lengths: In simulator steps.
         extras: Each scalar among the environment's extras, summed over the episode. Each of its
             metrics that has another name, at the episode's last step, or NaN if that gave none.
@@ -73,7 +77,7 @@ def evaluate(
         options = cfg.env_options if share_options(env, cfg.env) else {}
         id, found = env, described_env(env, options, cfg.num_envs)
         state = for_spaces_of(found.spec, state)
-    check_room(episodes * _BYTES_AN_EPISODE, {"episodes": episodes})
+    check_room(episodes * BYTES_AN_EPISODE, {"episodes": episodes})
     if isinstance(found, CheckedEnv):
         traced = play_episodes.trace(found, episodes, greedy, cfg, state, key)
         check_room(working_bytes(traced.jaxpr.jaxpr), {"episodes": episodes})
@@ -102,7 +106,10 @@ def play_episodes(
         carry, row = make_row(carry, jax.random.fold_in(steps_key, time))
         extras = {name: row[name] for name in names}
         extras |= dict.fromkeys(latest, 0)
-        gains = Evaluation(row["reward"], row.get("duration", 1), extras)
+        is_sound = row["terminated"] | finite_rows(row["next_obs"], (episodes,))
+        gains = Evaluation(
+            jnp.where(is_sound, row["reward"], np.nan), row.get("duration", 1), extras
+        )
         # Only the first episode of each environment counts, or short ones would be favoured.
         totals = jax.tree.map(
             lambda total, gain: total + jnp.where(running, gain, 0).astype(total.dtype),
@@ -137,6 +144,10 @@ def play_on_host(
             memory, row = host_steps.step(host, act, memory, time)
             counted = np.flatnonzero((playing < episodes) & ~np.asarray(row[RESET_ONLY]))
             gains = np.array([row["reward"], np.ones(host.num_envs), *(row[x] for x in names)])
+            is_sound = np.logical_or(
+                row["terminated"], _finite_rows(row["next_obs"], playing.shape)
+            )
+            gains[0, ~is_sound] = np.nan
             totals[:, playing[counted]] += gains[:, counted]
             is_last = np.logical_or(row["terminated"], row["truncated"])[counted]
             ended = counted[is_last | (totals[1, playing[counted]] >= MAX_STEPS_WITHOUT_LIMIT)]

@@ -8,7 +8,7 @@ import numpy as np
 
 from purerl.core import checks
 from purerl.core.config import Config
-from purerl.envs.hosts import check_runs_in_turn, is_host
+from purerl.envs.hosts import check_runs_in_turn, each_from_the_start, is_host
 from purerl.ops.keys import is_key
 from purerl.training.agents import check_config
 from purerl.training.loop import TrainResult
@@ -40,7 +40,8 @@ def train_seeds(
     if takes_turns(cfg, seeds):
         PacedSeeds([cfg], seeds, callback, progress).check_memory(copied=True)
         check_runs_in_turn(cfg.env, len(seeds))
-        return side_by_side([_train(cfg, [seed], callback, progress) for seed in seeds])
+        with each_from_the_start([cfg.env]):
+            return side_by_side([_train(cfg, [seed], callback, progress) for seed in seeds])
     return _train(cfg, seeds, callback, progress)
 
 

@@ -19,6 +19,7 @@ from purerl.ops.packing import size_in_bytes
 from purerl.training.agents import check_config
 from purerl.training.alarms import Alarms
 from purerl.training.devices import check_devices
+from purerl.training.evaluation import BYTES_AN_EPISODE
 from purerl.training.host_loop import HostRun, start_on_host, traced_update
 from purerl.training.loop import (
     Paused,
@@ -157,6 +158,8 @@ class HostTrain(Train):
         return fresh
 
     def _programs(self) -> list[jax.stages.Traced]:
+        episodes = self._cfg.eval_episodes
+        check_room(episodes * BYTES_AN_EPISODE, {"eval_episodes": episodes})
         return [traced_update(self._env, self._cfg, Paused(self._fresh, self._tally))]
 
     def _start(self, key: Any, state: TrainState | None) -> Paused:

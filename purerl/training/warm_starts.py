@@ -4,15 +4,22 @@ from typing import Any
 
 from purerl.core.agent import TrainState, check_single
 from purerl.core.config import Config
+from purerl.core.env import EnvSpec
+from purerl.core.standard_spaces import split_action, standard_spec
 from purerl.training.states import REMEDY, check_shapes
 
 # A normaliser that only one network reads comes and goes with it.
 _READERS = {"value": "critic", "reward": "critic", "features": "discriminator"}
+_SAME_NETWORKS = (
+    f"{REMEDY}. Of the built-in networks, only those of PPO, A2C, GAIL, AMP and behaviour cloning "
+    "fit each other by default"
+)
 
 
 def as_warm_start(state: Any, fresh: TrainState) -> TrainState:
     """The part of `state` that a run like `fresh` takes. Refuses one that does not fit."""
     given = check_single(state).params
+    _check_same_actions(state.spec, fresh.spec)
     acting = {"encoder", "actor" if "actor" in fresh.params else "critic"}
     if not acting & given.keys() & fresh.params.keys():  # Roles of a user's own algorithm.
         acting = given.keys() | fresh.params.keys()
@@ -20,7 +27,7 @@ def as_warm_start(state: Any, fresh: TrainState) -> TrainState:
     wanted = {role: x for role, x in fresh.params.items() if role in given or role in acting}
     if _has_deviation(params) != _has_deviation(wanted) and "target" not in given | fresh.params:
         params, wanted = _without_deviation(params), _without_deviation(wanted)
-    check_shapes("state.params", params, wanted, REMEDY)
+    check_shapes("state.params", params, wanted, _SAME_NETWORKS)
 
     def is_taken(name: str) -> bool:
         return name not in _READERS or _READERS[name] in params
@@ -40,6 +47,18 @@ def warm_started(cfg: Config, fresh: TrainState, warm: TrainState) -> TrainState
         params["actor"] = {**fresh.params["actor"], **params["actor"]}
     state = fresh.replace(params=params, normalizers=fresh.normalizers | warm.normalizers)
     return cfg._warm_started(state, warm)
+
+
+def _check_same_actions(trained: EnvSpec, new: EnvSpec) -> None:
+    """Two logits are shaped like two means."""
+    old_choices, new_choices = (
+        split_action(standard_spec(x).action_space)[0] for x in (trained, new)
+    )
+    if old_choices != new_choices:
+        raise ValueError(
+            f"state was trained for the actions {trained.action_space}, and this config has "
+            f"{new.action_space}; {REMEDY}."
+        )
 
 
 def _has_deviation(params: dict[str, Any]) -> bool:

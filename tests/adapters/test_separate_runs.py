@@ -132,10 +132,21 @@ def test_a_run_has_global_generators_of_its_own(monkeypatch):
     assert advanced(CFG, lambda state: purerl.evaluate(CFG, state, KEY, 1)) == first
 
 
-def test_an_object_that_is_used_again_says_what_it_inherits():
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_later_seeds_and_points_get_an_object_as_it_was(tmp_path):
     cfg = CFG.replace(env=(env := Ageing()))
+    first, second = purerl.train_seeds(cfg, 2).metrics["episode_return"].tolist()
+    assert (first, env.age) == (second, 12)
+    cfg, grid = CFG.replace(env=Ageing(), eval_episodes=1), {"gamma": [0.5, 0.9]}
+    points = purerl.sweep(cfg, grid, 2, directory=tmp_path, progress=False)
+    assert [x.metrics["episode_return"].tolist() for _, x in points] == [[first] * 2] * 2
+    assert len({str(row) for _, x in points for row in x.metrics["eval_return"].tolist()}) == 1
+
+
+def test_an_object_that_is_used_again_says_what_it_inherits():
+    returns(cfg := CFG.replace(env=(env := Ageing())))
     with pytest.warns(UserWarning, match="class Ageing, which an earlier run, seed"):
-        purerl.train_seeds(cfg, 2)
+        returns(cfg)
     assert env.age == 24
 
 

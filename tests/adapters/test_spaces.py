@@ -192,3 +192,30 @@ def test_evaluating_in_other_spaces_is_refused(obs, action, name):
 def test_a_space_without_a_fixed_shape_is_named():
     with pytest.raises(ValueError, match=r"Text.*no fixed shape"):
         purerl.make_env(Strict(spaces.Text(3), UNIT))
+
+
+def masked(action_space, mask_space, mask):
+    env = Strict(spaces.Dict(x=UNIT, action_mask=mask_space), action_space)
+    return brief(env), {"x": [0.5], "action_mask": mask}
+
+
+def test_a_mask_may_have_an_entry_for_each_choice_and_must_if_their_order_is_unclear():
+    actions = spaces.Dict([("move", spaces.MultiDiscrete([2, 3])), ("fire", spaces.Discrete(2))])
+    two, three = spaces.MultiBinary(2), spaces.MultiBinary(3)
+    by_choice = spaces.Dict(move=spaces.Tuple([two, three]), fire=two)
+    cfg, obs = masked(actions, by_choice, {"move": ([0, 1], [0, 0, 1]), "fire": [1, 0]})
+    policy = purerl.make_policy(cfg, untrained(cfg))
+    for seed in range(8):
+        action = policy(obs, jax.random.key(seed))
+        assert (action["move"].tolist(), action["fire"]) == ([1, 2], 0)
+    with pytest.raises(ValueError, match="one vector, whose order is unclear"):
+        purerl.make_train(masked(actions, spaces.MultiBinary(7), None)[0])
+
+
+def test_values_are_not_transposed_or_wrapped_round():
+    cfg = brief(env := Strict(spaces.Tuple([spaces.Discrete(2)] * 2), spaces.Box(0, 5, (1,), "u1")))
+    with pytest.raises(ValueError, match="obs is a list of tuples"):
+        purerl.make_policy(cfg, state := untrained(cfg))([(1, 0), (1, 0)])
+    with pytest.raises(ValueError, match=r"obs\['1'\] has 9"):
+        purerl.make_agent(cfg).value(state, (0, 9))
+    assert purerl.rollout(env, always([260]), KEY, 1).action.item() == 5

@@ -1,6 +1,9 @@
+import argparse
+import collections
 import functools
 import subprocess
 import sys
+import types
 
 import flax.linen as nn
 import gymnasium
@@ -15,6 +18,7 @@ from purerl.core.fingerprint import file_stamps, fingerprint
 from tests.probes import Constant
 
 SCALE = 1.0
+LOG = []
 
 
 def scaled(x):
@@ -57,7 +61,67 @@ class Tossing(gymnasium.Env):
         return self.side, self._table[action], True, False, {}
 
 
+class Priced(Constant):
+    """JAX's `add` changes nothing, and `step` only converts what the constructor was given."""
+
+    def __init__(self, price, tax=0):
+        self.prices, self.tax = jnp.full(2, price), tax
+
+    def step(self, key, time, action):
+        self.tax = float(self.tax)
+        return time, purerl.TimeStep(self.observe(time), self.prices.at[action].add(1)[0], False)
+
+
+class Noting(Constant):
+    calls = 0
+
+    def observe(self, time):
+        self.calls += 1
+        LOG.append(self.calls)
+        return jnp.zeros(1)
+
+    def reset(self, key):
+        return 0, self.observe(0)
+
+
+class Levelled(Tossing):
+    def __init__(self, level=0):
+        super().__init__(1)
+        self.level, self.player = level, types.SimpleNamespace(x=0)
+
+    def paying(self, pay):
+        self.pay = pay
+        return self
+
+    def step(self, action):
+        self.level += 1
+        self.player.x += 1
+        return super().step(action)
+
+
+def in_a_submodule(value):
+    package, constants = types.ModuleType("lab"), types.ModuleType("lab.constants")
+    package.__file__ = constants.__file__ = __file__
+    package.constants, constants.VALUE = constants, value
+    return lambda: package.constants.VALUE
+
+
+def with_arguments(**values):
+    arguments = argparse.Namespace(**values)
+    return lambda x: max(x, arguments.floor)
+
+
 MAKERS = {
+    "updated by JAX": Priced,
+    "converted": lambda x: Priced(1, tax=x),
+    "submodule": in_a_submodule,
+    "parsed argument": lambda x: with_arguments(floor=x),
+    "deque": lambda x: collections.deque([x]),
+    "bound to a dict": lambda x: {"a": x}.get,
+    "curriculum": Levelled,
+    "setter": lambda x: Levelled().paying(x),
+    "table": lambda x: gymnasium.make("FrozenLake-v1", is_slippery=x == 3),
+    "vector": lambda x: gymnasium.make_vec("Pendulum-v1", 2, g=x),
     "attribute": lambda x: Constant(reward=x),
     "wrapped": lambda x: purerl.Wrapper(Constant(reward=x)),
     "gymnax": lambda x: purerl.make_env("gymnax/Pendulum-v1", max_steps_in_episode=x),
@@ -96,7 +160,24 @@ def test_a_global_that_the_code_reads_counts(monkeypatch):
     assert fingerprint(scaled) != before
 
 
-@pytest.mark.parametrize("kind", ["simulator", "wrapped simulator", "time limit"])
+def test_what_is_only_noted_or_never_read_does_not_count():
+    before = fingerprint(env := Noting())
+    env.reset(None)
+    assert fingerprint(env) == before
+    assert len({fingerprint(with_arguments(floor=0, resume=x)) for x in (False, True)}) == 1
+
+
+def test_a_file_that_an_attribute_names_gets_a_new_program(tmp_path):
+    (file := tmp_path / "pay.txt").write_text("1")
+    before = jax.tree.structure(cfg := purerl.PPOConfig(env=Constant(reward=file)))
+    assert jax.tree.structure(cfg) == before
+    file.write_text("22")
+    assert jax.tree.structure(cfg) != before
+
+
+@pytest.mark.parametrize(
+    "kind", ["simulator", "wrapped simulator", "time limit", "curriculum", "table", "vector"]
+)
 def test_stepping_a_simulator_changes_nothing(kind):
     before = fingerprint(env := MAKERS[kind](3))
     env.reset(seed=0)

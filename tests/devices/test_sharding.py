@@ -97,7 +97,7 @@ def test_counts_are_of_the_whole_run_and_the_calls_agree():
     result = train(KEY)
     assert result.metrics["episode_count"].tolist() == [16] * 4
     assert result.metrics["nonfinite_count"].tolist() == [16] * 4
-    assert result.metrics["episode_return"].tolist() == [3] * 4
+    assert np.isnan(result.metrics["episode_return"]).all()
     assert result.state.normalizers["obs"].count == 4 * 48
 
     run = train.init(KEY)

@@ -47,7 +47,8 @@ class Scripted(purerl.Config):
     [
         ((0, 1, 5, 2, 0), 4, 5),
         ((0, 1, 6, 6, 7, 7, -9, -9, -9), 4, 7),  # The best returns come just before a collapse.
-        slow((0, 1, 2, 3, 4), 4, 4),
+        slow((0, 1, 2, 3, -9), 4, 3),  # The last policy has not played.
+        slow((0, 1, 2, 3, 4, 5, 6), 3, 6),
         slow((1, np.inf, 3, np.nan, 0, 0), 5, 3),
     ],
 )

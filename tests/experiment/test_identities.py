@@ -163,3 +163,29 @@ def test_objects_with_one_repr_are_separate_points(tmp_path):
     pyplot.close(figure)
     with pytest.raises(ValueError, match="twice"):
         sweep(3, 3)
+
+
+@pytest.mark.parametrize("named_by", ["a folder", "the registration"])
+def test_a_changed_file_is_noticed_however_it_is_named(named_by, tmp_path, monkeypatch):
+    for name in ("data", "logs"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "a.txt").write_text("1")
+    given = {"path": str(tmp_path / "data/a.txt")} if named_by == "the registration" else {}
+    options = {"log_dir": str(tmp_path / "logs")} | ({} if given else {"path": tmp_path / "data"})
+    spec = gymnasium.envs.registration.EnvSpec(
+        "Filed-v0", lambda **_: gymnasium.make("CartPole-v1").unwrapped, kwargs=given
+    )
+    monkeypatch.setitem(gymnasium.registry, spec.id, spec)
+    cfg = CFG.replace(env="gymnasium/Filed-v0", env_options=options)
+    run(cfg, tmp_path / "run")
+    (tmp_path / "logs/a.txt").write_text("2")
+    run(cfg, tmp_path / "run")
+    (tmp_path / "data/a.txt").write_text("2")
+    with pytest.raises(ValueError, match=r"the files that env.* names have changed"):
+        run(cfg, tmp_path / "run")
+
+
+def test_a_warm_start_that_comes_too_late_is_named(own_objects, tmp_path):
+    cfg, folder = own_objects[0], shutil.copytree(own_objects[1], tmp_path / "run")
+    with pytest.warns(UserWarning, match="began with no warm start"):
+        run(cfg, folder, state=purerl.load(folder, cfg=cfg)[1])

@@ -85,3 +85,27 @@ def test_a_format_1_run_keeps_its_defaults_and_gains_the_new_metrics(tmp_path):
     assert metrics["imitation_reward"][0, -1] == pytest.approx(0.623757, rel=1e-3)
     assert np.isnan(metrics["env/final/completed"][0]).tolist() == [True, True, False, False]
     assert purerl.load(folder)[0].action_noise == 0
+
+
+def soft(**fields):
+    sizes = {"num_envs": 1, "num_steps": 4, "total_timesteps": 8, "num_logs": 2, "hidden_sizes": ()}
+    sizes |= {"buffer_size": 8, "batch_size": 2, "learning_starts": 4}
+    return purerl.SACConfig(env="gymnax/Pendulum-v1", **sizes | fields)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*is kept as")
+def test_a_format_1_sweep_grows_and_keeps_its_defaults(tmp_path):
+    folder = shutil.copytree(FORMAT_1.with_name("format_1_sweep"), tmp_path / "sweep")
+    for grid in [{"initial_temperature": [1.0, 0.5]}] * 2 + [{"gamma": [0.5]}]:
+        purerl.sweep(soft(), grid, directory=folder, progress=False)
+    assert len(list(folder.glob("*/run.json"))) == 3
+
+
+def test_a_format_2_run_loads_and_goes_on(tmp_path):
+    folder = shutil.copytree(FORMAT_1.with_name("format_2"), tmp_path / "run")
+    cfg, state = purerl.load(folder)
+    assert purerl.make_agent(cfg).value(state, (15, 3, 0)) == pytest.approx(-0.681092, rel=1e-4)
+    assert purerl.load(folder / "best")[0] == cfg
+    result = purerl.run(cfg.replace(total_timesteps=24), folder, resume=True, progress=False)
+    assert result.metrics["timesteps"].tolist() == [[8, 16, 24]]

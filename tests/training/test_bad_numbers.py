@@ -148,3 +148,24 @@ def test_debug_nans_changes_no_result_of_a_healthy_run(algorithm, tmp_path):
         debugged = purerl.run(cfg, tmp_path, 2, progress=False)
         jax.jit(purerl.make_train(cfg))(KEY)
     jax.tree.map(np.testing.assert_array_equal, debugged, plain)
+
+
+@pytest.mark.parametrize(("rows", "glitch"), [(1, 5e3), (4, 1e3), (16, 1e4)])
+def test_moments_forget_a_wild_first_value_however_small_the_batch(rows, glitch):
+    data = np.random.default_rng(0).normal(size=(400 // rows, rows))
+    data[0, 0] = glitch
+    moments, update = Moments.empty(), jax.jit(Moments.update)
+    for batch in data:
+        moments = update(moments, batch, np.ones(rows, bool))
+    assert moments.deviation == pytest.approx(1, rel=0.2)
+
+
+class BlowingUp(Constant):
+    def observe(self, time):
+        return jnp.where(time == 2, jnp.nan, jnp.zeros(1))
+
+
+@pytest.mark.parametrize(("end", "expected"), [(-1, np.nan), (2, 2)])
+def test_an_episode_that_blew_up_has_a_return_only_if_it_terminated(end, expected):
+    state = jax.jit(purerl.make_agent(cfg := tiny(BlowingUp(end=end))).init)(KEY)
+    np.testing.assert_equal(np.asarray(purerl.evaluate(cfg, state, KEY, 1).returns), [expected])

@@ -33,6 +33,7 @@ def _a_gigabyte(monkeypatch):
         (PPOConfig, "num_epochs", 10**6, {}),
         (PPOConfig, "num_epochs", 10**10, {}),
         (PPOConfig, "eval_episodes", 10**9, {}),
+        (PPOConfig, "eval_episodes", 10**11, {"env": "gymnasium/CartPole-v1"}),
         (PPOConfig, "num_logs", 10**9, {"total_timesteps": 10**12}),
         (DQNConfig, "batch_size", 10**8, {}),
         (DQNConfig, "batch_size", 10**8, {"env": "gymnasium/CartPole-v1"}),
@@ -94,7 +95,17 @@ def test_a_loss_that_is_never_called_is_refused():
     class Misnamed(PPOConfig):
         def critic_loss(self): ...
 
-    for algorithm, name in [(Wrapped, "loss"), (Misnamed, "critic_loss")]:
+    class Static(DQNConfig):
+        loss = staticmethod(Mixin.loss)
+
+    class Helped(PPOConfig):
+        def value_loss(self): ...
+
+        def loss(self, new, sample):
+            return self.value_loss() if self.recurrent else super().loss(new, sample)
+
+    purerl.make_train(tiny(Constant(), Helped))
+    for algorithm, name in [(Wrapped, "loss"), (Static, "loss"), (Misnamed, "critic_loss")]:
         with pytest.raises(ValueError, match=f"a method {name}, which its algorithm never calls"):
             purerl.make_train(tiny(Constant(), algorithm))
     purerl.make_train(tiny(Constant(), type("Used", (Mixin, PPOConfig), {})))

@@ -66,3 +66,10 @@ def test_the_warm_up_is_played_by_the_policy():
     warm, cold = (started(cfg, state) for state in (learned(cfg), None))
     act = jax.jit(lambda state: agent.act(state, None, row, KEY)[1]["action"])
     assert (len(set(act(warm).tolist())), len(set(act(cold).tolist()))) == (1, 3)
+
+
+def test_two_logits_are_not_taken_for_two_means():
+    choosing = Aim()
+    choosing.action_space = purerl.Discrete(2)
+    with pytest.raises(ValueError, match=r"trained for the actions Discrete\(n=2\)"):
+        started(tiny(Aim()), learned(tiny(choosing)))

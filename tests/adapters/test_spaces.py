@@ -95,7 +95,7 @@ def test_action_values_are_asked_for_in_the_environments_own_numbers():
         num_minibatches=1,
     )
     agent, state = purerl.make_agent(cfg), untrained(cfg)
-    values = jax.jit(lambda: agent.value(state, np.full(3, 5), np.array([7, 8, 0])))()
+    values = jax.jit(agent.value)(state, np.full(3, 5), np.array([7, 8, 0]))
     assert purerl.make_policy(cfg, state)(5) == 7 + values[:2].argmax()
     assert np.isnan(values[2])
 

@@ -99,7 +99,8 @@ def test_an_interrupted_sweep_goes_on_from_where_it_was(tmp_path, monkeypatch):
     [(_, whole)] = purerl.sweep(cfg, grid, progress=False)
     with monkeypatch.context() as patch:
         patch.setattr(points, "_SECONDS_WORTH_SAVING", 0)
-        patch.setattr(points.Progress, "show", lambda *_: signal.raise_signal(signal.SIGINT))
+        once = map(signal.raise_signal, [signal.SIGINT])  # A second would not wait for the save.
+        patch.setattr(points.Progress, "show", lambda *_: next(once, None))
         with pytest.raises(KeyboardInterrupt):
             purerl.sweep(cfg, grid, directory=tmp_path, progress=False)
     assert purerl.load(next(tmp_path.glob("learning*")))[1].iteration == 1

@@ -12,6 +12,7 @@ from .agents.sac import SACConfig as SACConfig
 from .core.agent import Agent as Agent
 from .core.agent import TrainState as TrainState
 from .core.config import Config as Config
+from .core.debugging import debugging as debugging
 from .core.env import Env as Env
 from .core.env import EnvSpec as EnvSpec
 from .core.env import TimeStep as TimeStep

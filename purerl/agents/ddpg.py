@@ -14,7 +14,7 @@ from purerl.core.config import Coefficient, Count, Fraction
 from purerl.core.env import EnvSpec
 from purerl.networks.q_networks import ContinuousQ
 from purerl.networks.roles import Params
-from purerl.ops.lanes import when
+from purerl.ops.loops import when
 from purerl.ops.noise import correlated_noise
 from purerl.ops.replay import Transition
 

@@ -11,6 +11,7 @@ import numpy as np
 from purerl.agents.features import FeatureSource
 from purerl.core import spaces
 from purerl.core.agent import Metrics, TrainState
+from purerl.core.debugging import uses_tricks
 from purerl.core.env import EnvSpec
 from purerl.core.rollout import RESET_ONLY, Rollout
 from purerl.core.standard_spaces import split_action
@@ -147,7 +148,7 @@ class Discriminator:
 
     def _logits(self, params: Any, rows: jax.Array) -> jax.Array:
         logits: Any
-        if type(self._module) is DeepSets:
+        if type(self._module) is DeepSets and uses_tricks():
             product = product_in(self._module.compute_dtype)
             logits = deep_sets_on_batch(params[ROLE], self._module.activation, rows, product)
         else:

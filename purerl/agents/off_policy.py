@@ -18,6 +18,7 @@ from purerl.networks.roles import Params
 from purerl.ops.actions import from_env_units, to_env_units
 from purerl.ops.descent import Descent
 from purerl.ops.finite import valid_transitions, zero_nonfinite
+from purerl.ops.loops import repeat
 from purerl.ops.masks import random_allowed
 from purerl.ops.priorities import Priorities
 from purerl.ops.replay import Replay, Transition
@@ -299,7 +300,7 @@ class OffPolicyAgent:
         start = jnp.uint32(0)
         zeros = jax.tree.map(jnp.zeros_like, step.eval_shape(state, start)[1])
         steps = self.is_learning(state).astype(jnp.uint32) * cfg.gradient_steps
-        state, sums = jax.lax.fori_loop(start, steps, add_step, (state, zeros))
+        state, sums = repeat(steps, cfg.gradient_steps, add_step, (state, zeros))
         skipped = sum(x for name, x in sums.items() if name.startswith("skipped_"))
         means = {
             name: jnp.where((n == 0) & (skipped > 0), jnp.nan, sums[name] / jnp.maximum(n, 1))

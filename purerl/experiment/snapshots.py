@@ -39,7 +39,7 @@ class Best(NamedTuple):
     Attributes:
         score: Of `policy`.
         policy: The best of those that are no longer waiting.
-        waiting: The policy at the last log point that had a score.
+        waiting: The policy at the last log point before which an episode ended.
     """
 
     score: Any
@@ -68,9 +68,10 @@ class Best(NamedTuple):
         # It alone has played if one iteration has passed. Otherwise it must do well on both sides.
         waited = policy["iteration"] - self.waiting.policy["iteration"]
         earned = np.where(waited == 1, now.score, np.minimum(now.score, self.waiting.score))
-        is_better = is_scored & np.isfinite(self.waiting.score) & (earned >= best.score)
+        is_better = np.isfinite(earned) & (earned >= best.score)
         best = best.replaced(is_better, Scored(earned, self.waiting.policy))
-        return Best(*best, self.waiting.replaced(is_scored | np.isneginf(self.waiting.score), now))
+        has_waited = (metrics["episode_count"] > 0) | np.isneginf(self.waiting.score)
+        return Best(*best, self.waiting.replaced(has_waited, now))
 
     def chosen(self) -> dict[str, Any]:
         """One that has played wins a tie. A seed with no score yet has its latest."""

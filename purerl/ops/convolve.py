@@ -5,10 +5,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from purerl.core.debugging import uses_cpu_tricks
+
 
 def convolve(images: jax.Array, kernel: jax.Array, strides: Any, *rest: Any, **named: Any) -> Any:
     """`lax.conv_general_dilated` as `flax.linen.Conv` calls it, with no padding and no dilation."""
-    if jax.default_backend() != "cpu":
+    if not uses_cpu_tricks():
         return jax.lax.conv_general_dilated(images, kernel, strides, *rest, **named)
     (height, width, *_, outputs), (down, across) = kernel.shape, strides
     rows, columns = images.shape[1] - height + 1, images.shape[2] - width + 1

@@ -12,6 +12,8 @@ import jax.numpy as jnp
 from jax.custom_batching import custom_vmap
 from jax.lax import optimization_barrier
 
+from purerl.core.debugging import uses_cpu_tricks
+
 _FEW_INPUTS = 8
 _FEW_OUTPUTS = 4
 _SMALL_RESULT = 1024
@@ -20,7 +22,7 @@ _SMALL_RESULT = 1024
 def dense_product(x: jax.Array, kernel: jax.Array) -> jax.Array:
     """`x @ kernel` for a vector `x`."""
     inputs, outputs = kernel.shape
-    if jax.default_backend() == "cpu" and x.dtype == kernel.dtype:
+    if uses_cpu_tricks() and x.dtype == kernel.dtype:
         if 1 < outputs <= _FEW_OUTPUTS:
             return _with_few_outputs(x, kernel)
         if inputs <= _FEW_INPUTS:

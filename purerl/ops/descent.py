@@ -11,8 +11,9 @@ import optax
 from purerl.core import checks
 from purerl.core.agent import Metrics
 from purerl.core.config import Config, OptimizerFactory
+from purerl.core.debugging import uses_tricks
 from purerl.ops.finite import finite_gradient
-from purerl.ops.norms import sum_of_squares
+from purerl.ops.norms import root, sum_of_squares
 from purerl.ops.optimizers import MAX_PACKED_BYTES, AdamSteps, OptaxSteps, adam
 from purerl.ops.packing import size_in_bytes
 from purerl.ops.shards import mean_over_shards
@@ -63,7 +64,7 @@ class Descent:
                 updates, states[role] = optimizer.update(grad, states[role], params[role], taken)
                 params[role] = optax.apply_updates(params[role], updates)
                 squared_norms.append(squared_norm)
-            norm = jnp.sqrt(sum(squared_norms))
+            norm = root(sum(squared_norms))
             stepped = params, states, taken + 1
             return _chosen(jnp.isfinite(norm), stepped, carry), terms | {"grad_norm": norm}
 
@@ -97,7 +98,7 @@ class Descent:
             checked = {"finite": finite}
         else:
             clipped = {role: self._clip(grads[role]) for role in roles}
-            norm = jnp.sqrt(sum(squared_norm for _, squared_norm in clipped.values()))
+            norm = root(sum(squared_norm for _, squared_norm in clipped.values()))
             finite = jnp.isfinite(norm) & jnp.isfinite(value)
             grads = {role: grad for role, (grad, _) in clipped.items()}
             grads = jax.tree.map(lambda grad: jnp.where(finite, grad, 0), grads)
@@ -105,7 +106,7 @@ class Descent:
 
         params, opt_state = dict(params), dict(opt_state)
         for role in roles:
-            is_ours, before = self.factories[role] is None, (params[role], opt_state[role])
+            is_ours, before = self._is_quick_adam(role), (params[role], opt_state[role])
             optimizer = adam(self.rates[role], finite) if is_ours else self._optimizer(role)
             updates, stepped = optimizer.update(grads[role], opt_state[role], params[role])
             after = optax.apply_updates(params[role], updates), stepped
@@ -114,19 +115,25 @@ class Descent:
 
     def _clip(self, grads: Any) -> tuple[Any, jax.Array]:
         squared_norm = sum_of_squares(grads)
-        limit, norm = self.max_grad_norm, jnp.sqrt(squared_norm)
-        scale = 1.0 if limit is None else jnp.where(norm > limit, limit / norm, 1.0)
+        limit, norm = self.max_grad_norm, root(squared_norm)
+        scale = (
+            1.0 if limit is None else jnp.where(norm > limit, limit / jnp.maximum(norm, limit), 1.0)
+        )
         grads = jax.tree.map(lambda g: (g * scale).astype(g.dtype), grads)
         return grads, jnp.asarray(squared_norm, jnp.float32)
 
     def _steps(self, role: str, state: Any, num_steps: int) -> AdamSteps | OptaxSteps:
         pays_to_pack = num_steps > 1 and size_in_bytes(state) <= MAX_PACKED_BYTES
-        if self.factories[role] is None and pays_to_pack:
+        if self._is_quick_adam(role) and pays_to_pack:
             return AdamSteps(self.rates[role], state, num_steps)
         return OptaxSteps(self._optimizer(role), state)
 
+    def _is_quick_adam(self, role: str) -> bool:
+        return self.factories[role] is None and uses_tricks()
+
     def _optimizer(self, role: str) -> optax.GradientTransformation:
-        optimizer = (self.factories[role] or adam)(self.rates[role])
+        default = adam if uses_tricks() else optax.adam
+        optimizer = (self.factories[role] or default)(self.rates[role])
         if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
             raise ValueError(
                 f"optimizer returned {optimizer!r} for the {role}; "

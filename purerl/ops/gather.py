@@ -10,6 +10,8 @@ import jax
 import jax.numpy as jnp
 from jax.custom_batching import custom_vmap
 
+from purerl.core.debugging import uses_cpu_tricks
+
 _LARGE_ARRAY_BYTES = 256 * 1024
 _SMALL_ROW_BYTES = 128  # XLA makes one kernel of a loop only if its body is small.
 
@@ -18,9 +20,7 @@ def take_rows(array: jax.Array, indices: jax.Array) -> jax.Array:
     """`array[indices]`, for a vector of indices that are in bounds."""
     size = array.size * array.dtype.itemsize
     is_worth_it = _LARGE_ARRAY_BYTES < size <= _SMALL_ROW_BYTES * len(array)
-    return (_one_by_one if is_worth_it and jax.default_backend() == "cpu" else _at_once)(
-        array, indices
-    )
+    return (_one_by_one if is_worth_it and uses_cpu_tricks() else _at_once)(array, indices)
 
 
 def _at_once(array: jax.Array, indices: jax.Array) -> jax.Array:
@@ -28,7 +28,7 @@ def _at_once(array: jax.Array, indices: jax.Array) -> jax.Array:
 
 
 @custom_vmap
-def _one_by_one(array: jax.Array, indices: jax.Array) -> jax.Array:
+def _in_a_loop(array: jax.Array, indices: jax.Array) -> jax.Array:
     def take(place: jax.Array, rows: jax.Array) -> jax.Array:
         row = jax.lax.dynamic_index_in_dim(array, indices[place].astype(jnp.uint32))
         return jax.lax.dynamic_update_slice_in_dim(rows, row, place, 0)
@@ -37,6 +37,10 @@ def _one_by_one(array: jax.Array, indices: jax.Array) -> jax.Array:
     return jax.lax.fori_loop(jnp.uint32(0), jnp.uint32(len(indices)), take, rows)
 
 
-@_one_by_one.def_vmap
+@_in_a_loop.def_vmap
 def _in_lanes(size: int, batched: list[bool], array: jax.Array, indices: jax.Array) -> Any:
     return jax.vmap(_at_once, [0 if b else None for b in batched])(array, indices), True
+
+
+_one_by_one = jax.custom_jvp(lambda array, indices: _in_a_loop(array, indices))
+_one_by_one.defjvp(lambda primals, tangents: jax.jvp(_at_once, primals, tangents))

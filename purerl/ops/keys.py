@@ -16,10 +16,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.random import define_prng_impl
 
+from purerl.core.debugging import uses_quick_draws
+
 _STRIDES = np.array([0x9E3779B9, 0x7F4A7C15], np.uint32)
 
 
 def light_key(key: jax.Array) -> jax.Array:
+    if not uses_quick_draws():
+        return standard_key(key)
     return jax.random.wrap_key_data(_two_words(key), impl=_LIGHT)
 
 

@@ -9,6 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.custom_batching import custom_vmap, sequential_vmap
 
+from purerl.core.debugging import uses_tricks
+
 
 @custom_vmap
 def same_in_every_lane(x: jax.Array) -> jax.Array:
@@ -63,20 +65,9 @@ def for_each_row(function: Callable[..., Any]) -> Callable[..., Any]:
     """`jax.vmap`. A batch of one goes without its axis, around which XLA would copy."""
 
     def mapped(*rows: Any) -> Any:
-        if len(jax.tree.leaves(rows)[0]) != 1:
+        if len(jax.tree.leaves(rows)[0]) != 1 or not uses_tricks():
             return jax.vmap(function)(*rows)
         outputs = function(*jax.tree.map(lambda x: x[0], rows))
         return jax.tree.map(lambda x: jnp.asarray(x)[None], outputs)
 
     return mapped
-
-
-def when(condition: jax.Array, step: Callable[[Any], Any], carry: Any) -> tuple[Any, Any]:
-    """`step(carry) -> (carry, outputs)` if `condition` holds, and otherwise `carry` and zeros.
-
-    It is a loop of at most one turn, which works in place where `lax.cond` would copy.
-    """
-    traced = jax.jit(step)
-    zeros = jax.tree.map(jnp.zeros_like, traced.eval_shape(carry)[1])
-    turns = condition.astype(jnp.int32)
-    return jax.lax.fori_loop(jnp.int32(0), turns, lambda _, loop: traced(loop[0]), (carry, zeros))

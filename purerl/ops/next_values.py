@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from purerl.core.debugging import uses_cpu_tricks
 from purerl.core.rollout import Rollout
 
 Critic = Callable[[Any, Any], jax.Array]
@@ -17,7 +18,7 @@ def next_values(critic: Critic, params: Any, rollout: Rollout, value: jax.Array)
 
     The entries of terminated rows are arbitrary.
     """
-    if jax.default_backend() == "cpu":
+    if uses_cpu_tricks():
         return _reusing(critic, params, rollout, value)
     return critic(params, rollout.next_obs)  # An accelerator would wait on the host for each row.
 

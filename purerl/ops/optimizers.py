@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from purerl.ops.norms import root
 from purerl.ops.packing import Packing
 
 _B1, _B2, _EPSILON = 0.9, 0.999, 1e-8
@@ -47,9 +48,7 @@ def _adam_step(
     mu = jax.tree.map(lambda g, m: (1 - _B1) * g + decay1 * m, grads, mu)
     nu = jax.tree.map(lambda g, v: (1 - _B2) * g**2 + decay2 * v, grads, nu)
     first, second = corrections
-    updates = jax.tree.map(
-        lambda m, v: -rate * (first * m) / (jnp.sqrt(second * v) + _EPSILON), mu, nu
-    )
+    updates = jax.tree.map(lambda m, v: -rate * (first * m) / (root(second * v) + _EPSILON), mu, nu)
     return updates, (mu, nu)
 
 

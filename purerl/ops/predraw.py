@@ -11,8 +11,9 @@ from typing import Any
 import jax
 from jax.extend import core as jex
 
+from purerl.core.debugging import uses_tricks
 from purerl.core.rollout import Rollout
-from purerl.core.steps import Step, row_keys, row_maker
+from purerl.core.steps import Step, row_keys, row_maker, unroll
 from purerl.ops.packing import size_in_bytes
 
 # Larger rows hide the cost of starting a kernel, and the draws for them would crowd the cache.
@@ -24,6 +25,8 @@ _REARRANGING = {"broadcast_in_dim", "concatenate", "reshape", "slice", "squeeze"
 
 def unroll_predrawn(step: Step, carry: Any, key: jax.Array, length: int) -> tuple[Any, Rollout]:
     """The result of `unroll`, for a step that can be vmapped."""
+    if not uses_tricks():
+        return unroll(step, carry, key, length)
     keys = row_keys(key, length)
     traced, shapes = jax.make_jaxpr(row_maker(step), return_shape=True)(carry, keys[0])
     *carry_vars, key_var = traced.jaxpr.invars

@@ -8,11 +8,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from purerl.core.debugging import uses_quick_draws, uses_tricks
 from purerl.ops.packing import Packing
 
 
 def permutations(key: jax.Array, count: int, size: int) -> jax.Array:
     """`count` independent, uniform orders of `range(size)`, as `[count, size]`."""
+    if not uses_quick_draws():
+        return _by_sorting(key, count, size)
     return jax.lax.platform_dependent(
         key,
         cpu=lambda key: _by_swapping(key, count, size),
@@ -38,6 +41,8 @@ def row_taker(tree: Any, shape: tuple[int, ...]) -> Callable[[jax.Array], Any]:
     """`take(indices)`: those rows of `tree`, whose leading axes `shape` are counted as one."""
     leaves, structure = jax.tree.flatten(tree)
     leaves = [leaf.reshape(math.prod(shape), *leaf.shape[len(shape) :]) for leaf in leaves]
+    if not uses_tricks():
+        return lambda indices: jax.tree.unflatten(structure, [leaf[indices] for leaf in leaves])
     # The scalars travel side by side, in one gather.
     scalars = [leaf if leaf.ndim == 1 and leaf.dtype == jnp.float32 else None for leaf in leaves]
     packing = Packing(jax.eval_shape(lambda: jax.tree.map(lambda leaf: leaf[0], scalars)))

@@ -20,6 +20,7 @@ from purerl.envs.hosts import check_not_traced
 from purerl.envs.registry import described_env, env_of, open_env, share_options
 from purerl.envs.step_metrics import MAX_NAMES
 from purerl.ops.finite import finite_rows
+from purerl.ops.loops import while_at_most
 from purerl.training import host_steps
 from purerl.training.agents import check_config, scheduled_agent
 from purerl.training.other_spaces import for_own_simulator, for_spaces_of
@@ -96,10 +97,11 @@ def play_episodes(
     names = _scalar_extras(env.spec)
     latest = [name for name in env.metric_names if name not in names]
     reset_key, steps_key = jax.random.split(key)
+    limit = env.max_episode_steps or MAX_STEPS_WITHOUT_LIMIT
 
     def unfinished(loop: Any) -> jax.Array:
         time, running, _, _ = loop
-        return running.any() & (time < (env.max_episode_steps or MAX_STEPS_WITHOUT_LIMIT))
+        return running.any() & (time < limit)
 
     def play(loop: Any) -> Any:
         time, running, carry, totals = loop
@@ -123,7 +125,7 @@ def play_episodes(
     zeros = jnp.zeros(episodes, jnp.float32)
     totals = Evaluation(zeros, zeros.astype(jnp.int32), dict.fromkeys(names + latest, zeros))
     carry = agent.init_memory(episodes), envs.reset(reset_key)
-    return jax.lax.while_loop(unfinished, play, (0, jnp.ones(episodes, bool), carry, totals))[-1]
+    return while_at_most(limit, unfinished, play, (0, jnp.ones(episodes, bool), carry, totals))[-1]
 
 
 def play_on_host(

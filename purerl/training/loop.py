@@ -20,6 +20,7 @@ from purerl.envs.checked import CheckedEnv
 from purerl.ops.blanks import with_trouble_exposed
 from purerl.ops.episodes import Episodes, env_metrics
 from purerl.ops.keys import iteration_keys, light_key, standard_key
+from purerl.ops.loops import while_at_most
 from purerl.ops.shards import shard_key
 from purerl.ops.tally import Tally
 from purerl.ops.wild_rewards import tamed
@@ -112,11 +113,14 @@ def empty_tally(env: CheckedEnv, cfg: Config, run: RunState) -> Tally:
 def iterate_until(
     env: CheckedEnv, cfg: Config, run: RunState, tally: Tally, stop: jax.Array
 ) -> tuple[RunState, Tally]:
+    """`stop` is the next log point at the latest."""
+
     def iterate(loop: tuple[RunState, Tally]) -> tuple[RunState, Tally]:
         run, tally = iterate_once(env, cfg, loop[0])
         return run, jax.tree.map(jnp.add, loop[1], tally)
 
-    return jax.lax.while_loop(lambda loop: loop[0].state.iteration < stop, iterate, (run, tally))
+    longest = -(-cfg.num_iterations // _num_logs(cfg))
+    return while_at_most(longest, lambda x: x[0].state.iteration < stop, iterate, (run, tally))
 
 
 @program(static_argnums=0)

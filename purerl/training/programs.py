@@ -11,6 +11,7 @@ from typing import Any, Generic, ParamSpec, TypeVar
 import jax
 
 from purerl.core.config import Config
+from purerl.core.debugging import mode
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -24,7 +25,7 @@ def kept(make: Callable[..., T]) -> Callable[..., T]:
 
     @functools.wraps(make)
     def recall(*arguments: Any) -> T:
-        return _recall(make, arguments, _structures(arguments), jax.debug_nans.value)
+        return _recall(make, arguments, _structures(arguments), mode())
 
     return recall
 
@@ -42,18 +43,20 @@ class Program(Generic[P, T]):
         return self.for_arguments(*arguments)(*arguments)
 
     def eval_shape(self, *arguments: Any) -> Any:
-        return self.for_arguments(*arguments).eval_shape(*arguments)
+        with jax.disable_jit(False):  # Otherwise every loop would be unrolled.
+            return self.for_arguments(*arguments).eval_shape(*arguments)
 
     def trace(self, *arguments: Any) -> jax.stages.Traced:
-        return self.for_arguments(*arguments).trace(*arguments)
+        with jax.disable_jit(False):
+            return self.for_arguments(*arguments).trace(*arguments)
 
     def lower(self, *arguments: Any) -> jax.stages.Lowered:
-        return self.for_arguments(*arguments).lower(*arguments)
+        return self.trace(*arguments).lower()
 
     def for_arguments(self, *arguments: Any) -> Any:
         """The jitted function, for a caller that would not look it up at each call."""
         static = tuple(arguments[index] for index in self._static)
-        return _recall(Program._jit, (self,), static, _structures(arguments), jax.debug_nans.value)
+        return _recall(Program._jit, (self,), static, _structures(arguments), mode())
 
     def _jit(self) -> Any:
         # JAX keeps what it compiles for as long as the function lives, so each gets its own.

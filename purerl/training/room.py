@@ -122,7 +122,7 @@ def check_replay_fits(
 
 
 def check_under_vmap(check: Callable[[int], None], inputs: Any, runs: int = 1) -> Any:
-    """Returns a run's `inputs`, and calls `check(runs)` for each `vmap` that is applied to them."""
+    """Calls `check(runs)` for each `vmap` that is applied to a run's `inputs`."""
 
     @custom_vmap
     def watched(inputs: Any) -> Any:
@@ -133,7 +133,7 @@ def check_under_vmap(check: Callable[[int], None], inputs: Any, runs: int = 1) -
         check(runs * lanes)
         return check_under_vmap(check, inputs, runs * lanes), batched[0]
 
-    return watched(inputs) if checks.is_traced(inputs) else inputs
+    return watched(jax.lax.stop_gradient(inputs)) if checks.is_traced(inputs) else inputs
 
 
 def _listed(settings: Mapping[str, Any]) -> str:

@@ -20,7 +20,8 @@ from purerl.ops.descent import Descent
 from purerl.ops.finite import finite_gradient
 from purerl.ops.initializers import lecun_matrices, orthogonal_matrices
 from purerl.ops.keys import light_key, standard_key
-from purerl.ops.lanes import for_each_row, same_in_every_lane, when
+from purerl.ops.lanes import for_each_row, same_in_every_lane
+from purerl.ops.loops import when
 from purerl.ops.next_values import next_values
 from purerl.ops.optimizers import adam
 from purerl.ops.sets import LARGE_BATCH, deep_sets_on_batch

@@ -10,11 +10,13 @@ theme:
 
 nav:
   - Getting started: index.md
+  - Concepts: concepts.md
   - From other libraries: migrating.md
   - Running experiments:
       - Training: training.md
       - Managed runs: runs.md
       - Command line: cli.md
+      - Debug a run: debugging.md
       - Scaling: scaling.md
       - Exporting to ONNX: export.md
   - Agents:

@@ -10,6 +10,7 @@ import numpy as np
 from purerl.core import checks
 from purerl.core.agent import Metrics, TrainState
 from purerl.core.config import Config
+from purerl.core.debugging import is_eager, uses_tricks
 from purerl.envs.checked_host import CheckedHost
 from purerl.envs.hosts import is_host
 from purerl.envs.registry import checked_env, env_of
@@ -71,6 +72,11 @@ class PacedSeeds:
     ) -> None:
         if callback is not None and not callable(callback):
             raise TypeError(f"callback is {callback!r}; pass a function of (run_state, metrics).")
+        if is_eager() and not uses_tricks():
+            raise ValueError(
+                "train_seeds, run and sweep always compile, and purerl.debugging() has turned that "
+                "off; call make_train(cfg)(key), or use purerl.debugging(jit=True)."
+            )
         cfgs = [cfg._pinned() for cfg in cfgs]
         self._cfg = cfg = cfgs[0]
         self._cfgs, self._seeds = [cfg for cfg in cfgs for _ in seeds], seeds * len(cfgs)

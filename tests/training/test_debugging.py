@@ -68,5 +68,7 @@ def test_an_update_sees_real_values(algorithm, env, fields):
     cfg = Watched(env=env, num_envs=1, num_steps=2, total_timesteps=4, hidden_sizes=(), **fields)
     with purerl.debugging():
         purerl.make_train(cfg)(KEY)
+        with pytest.raises(ValueError, match="always compile"):
+            purerl.train_seeds(cfg, 1)
     assert len(rewards) == 2
     assert not jax.config.jax_disable_jit

@@ -40,9 +40,9 @@ _LIBRARIES = (
     "<frozen",
 )
 _GYMNASIUM_SETTINGS = "spec", "envs", "P"  # Its options, a vector's copies, a table of transitions.
-_STORES = "STORE_SUBSCR", "STORE_SLICE", "STORE_ATTR"
-# Uses of a name, besides Python's own operations. A variable is a global or a closure's.
-_WRITES_VARIABLE, _READS_OF, _USES_OWN = "writes a variable", "reads of a variable", "uses of self"
+_STORES = "STORE_SUBSCR", "STORE_SLICE", "STORE_ATTR", "STORE_GLOBAL", "STORE_DEREF"
+# Uses of a name, besides Python's own. `(_READS, variable)` is that of a variable's attribute.
+_READS, _USES_OWN = "reads without changing", "uses of self"
 _MAX_DEPTH = 48
 
 _starts: dict[int, dict[str, Any]] = {}
@@ -77,10 +77,12 @@ def file_stamps(value: Any) -> tuple[Any, ...]:
 
 
 def named_paths(value: Any) -> Iterator[Path]:
-    """The texts and paths, in any lists and dicts, that lead to something that can be read."""
+    """The texts and paths, in any lists, dicts and partials, that lead to something readable."""
     if isinstance(value, Mapping | list | tuple):
         for entry in value.values() if isinstance(value, Mapping) else value:
             yield from named_paths(entry)
+    elif isinstance(value, functools.partial):
+        yield from named_paths((value.func, value.args, value.keywords))
     elif isinstance(value, str | os.PathLike):
         path = os.path.expanduser(value)
         if os.path.exists(path) and os.access(path, os.R_OK):
@@ -108,7 +110,8 @@ class _Walk:
         parts = _parts(value, is_live) if depth < _MAX_DEPTH else []
         self._write(f"{type(value).__qualname__} of {len(parts)}")
         if self._with_files and not _is_library(sys.modules.get(type(value).__module__)):
-            files = [path for path in named_paths(_attributes(value)) if path.is_file()]
+            texts = [x for x in _attributes(value).values() if isinstance(x, str | os.PathLike)]
+            files = [path for path in named_paths(texts) if path.is_file()]
             self._write(repr(file_stamps(files)))
         for part in parts:
             self.add(part, depth + 1, is_live=is_live)
@@ -189,12 +192,13 @@ def _of_function(function: types.FunctionType) -> list[Any]:
         entries = vars(value).keys() & {name for _, name in names}
         return {name: used(vars(value)[name], depth + 1) for name in entries}
 
-    written = {name for use, name in names if use == _WRITES_VARIABLE}  # Such as a list of logs.
-    variables = {name: x for name, x in (read | cells).items() if name not in written}
-    for name, value in variables.items():  # Of parsed arguments, only those that it reads.
-        entries = {entry for use, entry in names if use == (_READS_OF, name)}
-        if entries and entries <= _attributes(value).keys() and not inspect.ismodule(value):
-            variables[name] = {entry: _attributes(value)[entry] for entry in entries}
+    variables = {}
+    for name, value in (read | cells).items():
+        entries, held = {x for use, x in names if use == (_READS, name)}, _attributes(value)
+        if entries <= held.keys() and not isinstance(value, type | types.ModuleType):
+            value = {entry: held[entry] for entry in entries}  # As of parsed arguments.
+        if entries:  # One that it only writes to, such as a log, changes nothing.
+            variables[name] = value
     return [code, *defaults, {name: used(x) for name, x in variables.items()}]
 
 
@@ -233,7 +237,11 @@ def _is_lasting(cls: type, name: str, value: Any) -> bool:
     """Not a cache, and not what an environment notes while it is traced."""
     if isinstance(inspect.getattr_static(cls, name, None), functools.cached_property):
         return False
-    if name.lstrip("_") in _arguments(cls) and not isinstance(value, list | dict | set):
+    if isinstance(value, list | dict | set | types.SimpleNamespace):
+        uses = (names for method, names in _methods(cls) if method in _stepping(cls))
+        if any((_READS, name) in names for names in uses):
+            return True
+    elif name.lstrip("_") in _arguments(cls):
         return True
     return not _stepping(cls) & _changers(cls).get(name, set())
 
@@ -315,14 +323,13 @@ def _names(code: types.CodeType | None) -> frozenset[tuple[Any, str]]:
     changes |= {start(x) for x in named if x.argval in _IN_PLACE}
     changes |= {start(x) for x in named if x.argval in _IN_PLACE_IF_UNUSED} & unused
     for x, after in pairs:
-        if x.opname in ("LOAD_GLOBAL", "LOAD_DEREF"):  # No attribute's name stands for all of it.
-            own.add(((_READS_OF, x.argval), after.argval if after.opname == "LOAD_ATTR" else ""))
-        is_variable = x.opname in ("LOAD_GLOBAL", "LOAD_DEREF") and x.argval not in own_names
-        if x.opname == "LOAD_ATTR" and start(x) in changes:
-            own.add(("STORE_ATTR", x.argval))
-        elif x.opname in ("STORE_GLOBAL", "STORE_DEREF") or (is_variable and start(x) in changes):
-            own.add((_WRITES_VARIABLE, x.argval))
-        elif x.argval in own_names and after.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+        is_changed = start(x) in changes
+        if x.opname == "LOAD_ATTR":
+            own.add(("STORE_ATTR" if is_changed else _READS, x.argval))
+        elif x.opname in ("LOAD_GLOBAL", "LOAD_DEREF") and not is_changed:
+            # No attribute's name stands for all of it.
+            own.add(((_READS, x.argval), after.argval if after.opname == "LOAD_ATTR" else ""))
+        if x.argval in own_names and after.opname in ("LOAD_ATTR", "LOAD_METHOD"):
             own.add((_USES_OWN, after.argval))
     return frozenset(own).union(*(_names(x) for x in code.co_consts if inspect.iscode(x)))
 

@@ -57,7 +57,8 @@ class FrozenTree:
             for check in filter(callable, marks):
                 cls._checks[field.name] = check
             is_float = _names(field.type, "float")
-            is_array = _names(field.type, "Array|jnp.ndarray") and not is_float
+            is_several = _names(field.type, "(?i:dict|list|tuple|mapping|sequence)")
+            is_array = _names(field.type, "Array|jnp.ndarray") and not is_float and not is_several
             if is_array and field.name not in cls._arrays:
                 cls._arrays += (field.name,)
                 cls._checks.setdefault(field.name, checks.optional(checks.array))

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from purerl.core.env import Env
+from purerl.core.fingerprint import is_simulator
 from purerl.core.host_env import HostEnv
 from purerl.envs import ids
 
@@ -45,12 +46,19 @@ def adapted(id: Any, options: Mapping[str, Any]) -> HostEnv:
 
 def _users_host(id: str, options: dict[str, Any]) -> HostEnv:
     if ids.takes_num_envs(id):
-        return adapted(ids.made(id, options), {})
+        if not is_simulator(env := ids.made(id, options)):
+            raise ValueError(
+                f"env is {id!r}, whose make takes num_envs and returns a {type(env).__name__}; "
+                "purerl batches an environment in JAX itself, so drop that parameter."
+            )
+        return adapted(env, {})
     num_envs = options.pop("num_envs", 1)
     env = ids.made(id, options)
     if suite_of(env) != "gymnasium" or hasattr(env, "num_envs"):
         return adapted(env, {})
     envs = [env, *(ids.made(id, options) for _ in range(num_envs - 1))]
+    if any(other.unwrapped is env.unwrapped for other in envs[1:]):
+        raise ValueError(f"env is {id!r}, whose make returns one object again; make a new one.")
     return importlib.import_module("purerl.adapters.gymnasium").from_copies(envs)
 
 

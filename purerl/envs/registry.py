@@ -115,7 +115,7 @@ def checked_env(id: Any, options: Mapping[str, Any]) -> CheckedEnv:
     if checks.is_traced((id, dict(options))):
         return checked(make_env(id, **options))
     made_of = id, dict(options), ids.registration_of(id)
-    contents = fingerprint(made_of, with_files=True), file_stamps(options)
+    contents = fingerprint(made_of, with_files=True), file_stamps(made_of[1:])
     return _remembered(Static((id, options)), contents, jax.enable_x64.value)
 
 

@@ -16,7 +16,10 @@ from purerl.experiment.plain_values import Change, Likeness, config_as_plain
 REGISTRATION, ALGORITHM = "env", "algorithm"
 _CHUNK_BYTES = 2**20
 # The files in such an option's folder change as the run goes.
-_FOR_OUTPUT = re.compile(r"(^|_)(log|video|out|save|record|render|cache|te?mp|result|work)")
+_FOR_OUTPUT = re.compile(
+    r"(^|_)(log|video|out|output|save|record|render|monitor|run|cache|"
+    r"te?mp|result|work)s?(dir)?(_|$)"
+)
 
 
 class Identity(NamedTuple):
@@ -42,7 +45,8 @@ def identify(cfg: Config) -> Identity:
     for name, value in cfg.env_options.items():
         paths = list(named_paths(value))
         if not data.get("env_options") and not _FOR_OUTPUT.search(name):
-            within = (sorted(folder.glob("[!.]*")) for folder in paths if folder.is_dir())
+            folders = [x for x in paths if x.is_dir() and not x.samefile(".")]
+            within = (sorted(folder.glob("[!.]*")) for folder in folders)
             paths += named_paths(list(within))
         data[f"env_options.{name}"] = _digest([x for x in paths if x.is_file()])
     return Identity(config, {name: digest for name, digest in data.items() if digest})

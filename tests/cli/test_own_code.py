@@ -1,5 +1,6 @@
 """A user's own algorithm and environment, by name."""
 
+import functools
 import sys
 from pathlib import Path
 
@@ -120,3 +121,22 @@ def test_a_module_that_is_missing_is_named(module, capsys):
     with pytest.raises(SystemExit, match="1"):
         main(["list", "--import", module])
     assert f"--import is {module}" in capsys.readouterr().err.replace("'", "")
+
+
+def test_a_file_among_a_registrations_arguments_is_read_again(tmp_path):
+    def make(path):
+        return Constant(reward=float(path.read_text()))
+
+    purerl.register_env("Filed", functools.partial(make, path=(file := tmp_path / "pay.txt")))
+    for pay in (1, 55):
+        file.write_text(str(pay))
+        cfg = tiny("Filed", total_timesteps=64)
+        assert purerl.make_train(cfg)(KEY).metrics["episode_return"] == 5 * pay
+
+
+def test_a_make_that_cannot_give_a_batch_is_named():
+    purerl.register_env("Same", functools.cache(lambda: CartPoleEnv()))
+    purerl.register_env("Batched", lambda num_envs: Constant())
+    for name, message in ("Same", "one object again"), ("Batched", "drop that parameter"):
+        with pytest.raises(ValueError, match=message):
+            purerl.rollout(name, always(0), KEY, 1, num_envs=2)

@@ -192,3 +192,10 @@ def test_an_array_field_is_a_leaf_that_keeps_its_type():
     assert jax.vmap(logged)(jnp.array([[1, 2], [3, 4]])).ravel().tolist() == [2, 4]
     with pytest.raises(ValueError, match="indices is 'a'; use an array"):
         cfg.replace(indices="a")
+
+
+def test_a_container_of_arrays_stays_as_it_is_given():
+    class Weighted(purerl.PPOConfig):
+        weights: tuple[jax.Array, ...] = ()
+
+    assert Weighted(env="gymnax/CartPole-v1").weights == ()

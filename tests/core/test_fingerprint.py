@@ -111,7 +111,33 @@ def with_arguments(**values):
     return lambda x: max(x, arguments.floor)
 
 
+def halving(value):
+    settings = {"whole": value}
+
+    def half():
+        settings["half"] = settings["whole"] / 2
+        return settings["half"]
+
+    return half
+
+
+class Halving(Constant):
+    def __init__(self, value):
+        self.settings = {"whole": value}
+
+    def reset(self, key):
+        self.settings["half"] = self.settings["whole"] / 2
+
+
+def through_a_class(value):
+    physics = type("Physics", (), {"G": value, "pull": classmethod(lambda cls: cls.G)})
+    return lambda: (physics.pull,)
+
+
 MAKERS = {
+    "read and written": halving,
+    "attribute read and written": Halving,
+    "class method": through_a_class,
     "updated by JAX": Priced,
     "converted": lambda x: Priced(1, tax=x),
     "submodule": in_a_submodule,
@@ -192,6 +218,7 @@ def test_using_a_module_changes_nothing_and_cycles_end():
     loop = []
     loop.append(loop)
     assert fingerprint(loop) != fingerprint([[]])
+    assert jax.tree.structure(purerl.PPOConfig(env=Constant(reward=loop)))
 
 
 def test_files_are_noticed_by_name_and_by_folder(tmp_path):

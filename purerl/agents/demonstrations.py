@@ -40,10 +40,6 @@ class RecordedFile:
     def __fspath__(self) -> str:
         return str(self.path)
 
-    @property
-    def digest(self) -> str:
-        return digest_of_files(self)
-
 
 @dataclasses.dataclass(frozen=True)
 class Unsaved:

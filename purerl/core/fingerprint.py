@@ -27,7 +27,7 @@ import flax.linen as nn
 import jax
 import numpy as np
 
-from purerl.core.host_env import HostEnv
+from purerl.core.host_env import HostEnv, is_of_gymnasium, is_simulator
 
 _SCALARS = type(None), bool, int, float, complex, str, bytes, range, slice, np.dtype, np.generic
 _PLAIN = tuple, list, dict, set, np.ndarray, types.FunctionType, functools.partial
@@ -58,13 +58,6 @@ def fingerprint(value: Any, *, with_files: bool = False) -> str:
     return walk.digest.hexdigest()[:16]
 
 
-def is_simulator(value: Any) -> bool:
-    """Whether it is an environment that keeps its own state, outside JAX."""
-    task = value.unwrapped if hasattr(type(value), "unwrapped") else None
-    is_lab = all(hasattr(task, name) for name in ("cfg", "device", "num_envs"))
-    return isinstance(value, HostEnv) or "gymnasium" in _packages(type(value)) or is_lab
-
-
 def file_stamps(value: Any) -> tuple[Any, ...]:
     """Changes when a file that `value` names is written, or one directly in a folder it names."""
     stamps = []
@@ -74,6 +67,11 @@ def file_stamps(value: Any) -> tuple[Any, ...]:
                 stat = file.stat()
                 stamps.append((str(file), stat.st_ino, stat.st_size, stat.st_ctime_ns))
     return tuple(stamps)
+
+
+def named_files(value: Any) -> list[Path]:
+    """`named_paths`, without the folders."""
+    return [path for path in named_paths(value) if path.is_file()]
 
 
 def named_paths(value: Any) -> Iterator[Path]:
@@ -111,8 +109,7 @@ class _Walk:
         self._write(f"{type(value).__qualname__} of {len(parts)}")
         if self._with_files and not _is_library(sys.modules.get(type(value).__module__)):
             texts = [x for x in _attributes(value).values() if isinstance(x, str | os.PathLike)]
-            files = [path for path in named_paths(texts) if path.is_file()]
-            self._write(repr(file_stamps(files)))
+            self._write(repr(file_stamps(named_files(texts))))
         for part in parts:
             self.add(part, depth + 1, is_live=is_live)
 
@@ -251,7 +248,7 @@ def _is_setting(cls: type, name: str, value: Any) -> bool:
     changers = _changers(cls).get(name, set()) - {"__init__", "__post_init__"}
     if name.lstrip("_") in _arguments(cls) or isinstance(value, HostEnv):
         return not _stepping(cls) & changers
-    if name in _GYMNASIUM_SETTINGS and "gymnasium" in _packages(cls):
+    if name in _GYMNASIUM_SETTINGS and is_of_gymnasium(cls):
         return not changers
     if _is_library(sys.modules.get(cls.__module__)):  # Its arrays may be views of a C library's.
         return isinstance(value, (*_SCALARS, tuple)) and not changers and not name.startswith("_")
@@ -345,10 +342,6 @@ def _content(cell: types.CellType) -> Any:
         return cell.cell_contents
     except ValueError:  # It has not been assigned yet.
         return None
-
-
-def _packages(cls: type) -> set[str]:
-    return {ancestor.__module__.partition(".")[0] for ancestor in cls.__mro__}
 
 
 def _is_library(module: types.ModuleType | None) -> bool:

@@ -12,7 +12,8 @@ from typing import Any, ClassVar, Self, dataclass_transform
 import jax
 
 from purerl.core import checks
-from purerl.core.fingerprint import file_stamps, fingerprint, is_simulator
+from purerl.core.fingerprint import file_stamps, fingerprint
+from purerl.core.host_env import is_simulator
 from purerl.core.static import Static
 
 LEAF = "leaf"

@@ -64,3 +64,18 @@ class HostEnv:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def is_simulator(value: Any) -> bool:
+    """Whether it is an environment that keeps its own state, outside JAX."""
+    task = value.unwrapped if hasattr(type(value), "unwrapped") else None
+    return isinstance(value, HostEnv) or is_of_gymnasium(type(value)) or is_lab_task(task)
+
+
+def is_of_gymnasium(cls: type) -> bool:
+    return any(ancestor.__module__.partition(".")[0] == "gymnasium" for ancestor in cls.__mro__)
+
+
+def is_lab_task(task: Any) -> bool:
+    """Of Isaac Lab, or of mjlab, which steps alike. `task` is an unwrapped environment."""
+    return all(hasattr(task, name) for name in ("cfg", "device", "num_envs"))

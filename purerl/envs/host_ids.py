@@ -6,8 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from purerl.core.env import Env
-from purerl.core.fingerprint import is_simulator
-from purerl.core.host_env import HostEnv
+from purerl.core.host_env import HostEnv, is_lab_task, is_of_gymnasium, is_simulator
 from purerl.envs import ids
 
 
@@ -75,8 +74,6 @@ def suite_of(id: Any) -> str | None:
         return id.partition("/")[0] if "/" in id else None
     if isinstance(id, Env | type):
         return None
-    task = getattr(id, "unwrapped", None)
-    if all(hasattr(task, name) for name in ("cfg", "device", "num_envs")):
-        return "isaaclab"  # Or mjlab, which steps alike.
-    packages = {ancestor.__module__.partition(".")[0] for ancestor in type(id).__mro__}
-    return "gymnasium" if "gymnasium" in packages else None
+    if is_lab_task(getattr(id, "unwrapped", None)):
+        return "isaaclab"  # Also for mjlab.
+    return "gymnasium" if is_of_gymnasium(type(id)) else None

@@ -8,7 +8,7 @@ import jax
 
 from purerl.adapters.gpu_memory import GPU_SUITES
 from purerl.core import checks
-from purerl.core.fingerprint import file_stamps, fingerprint, named_paths
+from purerl.core.fingerprint import file_stamps, fingerprint, named_files
 from purerl.core.static import Static
 from purerl.envs.checked_host import CheckedHost
 from purerl.envs.generators import GlobalGenerators
@@ -46,7 +46,7 @@ class Request:
         if self.may_fill_gpu:  # Their options are plain values, and name no files.
             return Contents(None, None)
         made_of = self.options, registration_of(self.id)
-        files = [path for path in named_paths(made_of) if path.is_file()]
+        files = named_files(made_of)
         return Contents((fingerprint(made_of), file_stamps(files)), file_stamps(made_of))
 
     def open(self) -> CheckedHost:

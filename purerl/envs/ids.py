@@ -13,8 +13,7 @@ from typing import Any
 import jax
 
 from purerl.adapters.gpu_memory import GPU_SUITES
-from purerl.core.fingerprint import is_simulator
-from purerl.core.host_env import HostEnv
+from purerl.core.host_env import HostEnv, is_of_gymnasium, is_simulator
 
 Make = Callable[..., Any]
 
@@ -132,8 +131,7 @@ def is_host_id(id: str) -> bool:
 def _makes_a_host(id: str, make: Make, positional: int) -> bool:
     """By its class or its parameters where they tell, and otherwise by making one."""
     if isinstance(make, type) and not positional:
-        packages = {ancestor.__module__.partition(".")[0] for ancestor in make.__mro__}
-        return issubclass(make, HostEnv) or "gymnasium" in packages
+        return issubclass(make, HostEnv) or is_of_gymnasium(make)
     if takes_num_envs(id):
         return True
     with contextlib.suppress(Exception):  # It needs options, or making it will say what is wrong.

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from purerl.agents.demonstrations import digest_of_files
 from purerl.core.config import Config
-from purerl.core.fingerprint import fingerprint, named_paths
+from purerl.core.fingerprint import fingerprint, named_files, named_paths
 from purerl.envs.ids import registration_of
 from purerl.envs.registry import env_of
 from purerl.experiment.algorithms import algorithm_name, is_built_in
@@ -36,19 +36,18 @@ def identify(cfg: Config) -> Identity:
     config, data = config_as_plain(cfg), {}
     if registration := registration_of(cfg.env):
         data[REGISTRATION] = fingerprint(registration)
-        data["env.arguments"] = _digest([x for x in named_paths(registration) if x.is_file()])
+        data["env.arguments"] = _digest(named_files(registration))
     if algorithm_name(cfg) and not is_built_in(type(cfg)):
         data[ALGORITHM] = fingerprint(type(cfg))
     data["demonstrations"] = digest_of_files(getattr(cfg, "demonstrations", None))
     if str(cfg.env).startswith("purerl/"):
         data["env_options"] = getattr(env_of(cfg), "data_digest", "")
     for name, value in cfg.env_options.items():
-        paths = list(named_paths(value))
+        files = named_files(value)
         if not data.get("env_options") and not _FOR_OUTPUT.search(name):
-            folders = [x for x in paths if x.is_dir() and not x.samefile(".")]
-            within = (sorted(folder.glob("[!.]*")) for folder in folders)
-            paths += named_paths(list(within))
-        data[f"env_options.{name}"] = _digest([x for x in paths if x.is_file()])
+            folders = [x for x in named_paths(value) if x.is_dir() and not x.samefile(".")]
+            files += named_files([sorted(folder.glob("[!.]*")) for folder in folders])
+        data[f"env_options.{name}"] = _digest(files)
     return Identity(config, {name: digest for name, digest in data.items() if digest})
 
 

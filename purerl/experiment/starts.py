@@ -44,8 +44,9 @@ class Start(NamedTuple):
                 "or choose another folder."
             )
         for run in (folder, *folders.seed_folders(folder)):
+            manifest = folders.read_manifest(run)
             for kind in (LATEST, BEST):
-                check_own(run / kind, folders.read_manifest(run))
+                check_own(run / kind, manifest)
         anyway = self.resume == "anyway"
         folders.check_same_run(folder, self.cfg, self.seeds, self.identity, anyway=anyway)
 

@@ -39,6 +39,7 @@ class Episodes(struct.PyTreeNode):
             duration = jnp.where(rollout[RESET_ONLY], 0, duration)
         gains = jnp.stack([rollout.reward, duration], -1, dtype=jnp.float32)
 
+        # Not `running_returns`, whose product by zero would carry a NaN into the next episode.
         def add_row(
             running: jax.Array, row: tuple[jax.Array, jax.Array]
         ) -> tuple[jax.Array, jax.Array]:

@@ -27,7 +27,7 @@ def ours():
     def step(ring, rows, key, iteration):
         ring = REPLAY.add(ring, jax.tree.map(lambda x: x[None], rows), iteration)
         indices = REPLAY.draw(key, BATCH_SIZE, iteration)
-        return ring, REPLAY.transitions(ring, indices, iteration, 0.99, 1)
+        return ring, REPLAY.transitions(ring, indices, iteration, 0.99, 1)[0]
 
     return lambda: REPLAY.empty(SPEC), step
 

@@ -13,7 +13,7 @@ import purerl
 from benchmarks.peers import peer_python
 from benchmarks.table import print_table, with_quartiles
 from benchmarks.timing import alternate
-from purerl.agents.discriminator import ROLE, Discriminator
+from purerl.agents.discriminator import ROLE
 from purerl.training.agents import scheduled_agent
 
 OBS, ACTIONS, FEATURES = 105, 28, 210
@@ -150,7 +150,7 @@ def agreement(rows=512):
         return {ROLE: jax.tree.map(lambda x: x.detach().numpy().copy(), tree)}
 
     params, ours = as_ours(lambda x: x), [(features, np.ones(rows)), (past, np.ones(rows))]
-    of_ours = jax.value_and_grad(Discriminator(cfg, our_spec(clips)).loss, has_aux=True)
+    of_ours = jax.value_and_grad(cfg._discriminator(our_spec(clips)).loss, has_aux=True)
     (loss, _), gradient = jax.jit(of_ours)(params, ours, clips)
     agent.update(timestep=0, timesteps=1)
     # skrl scales its loss by 5, which means nothing to Adam.

@@ -1,4 +1,5 @@
 # The public names. `__init__.py` reads this file too.
+from . import parts as parts
 from .agents.a2c import A2CConfig as A2CConfig
 from .agents.amp import AMPConfig as AMPConfig
 from .agents.bc import BCConfig as BCConfig
@@ -7,6 +8,7 @@ from .agents.ddpg import TD3Config as TD3Config
 from .agents.dqn import DQNConfig as DQNConfig
 from .agents.gail import GAILConfig as GAILConfig
 from .agents.ppo import PPOConfig as PPOConfig
+from .agents.ppo import policy_gradient as policy_gradient
 from .agents.pqn import PQNConfig as PQNConfig
 from .agents.sac import SACConfig as SACConfig
 from .core.agent import Agent as Agent

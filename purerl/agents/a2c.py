@@ -3,11 +3,20 @@
 import jax
 import jax.numpy as jnp
 
-from purerl.agents.on_policy import OnPolicyConfig
-from purerl.agents.samples import Prediction, Sample
-from purerl.core.agent import Metrics
-from purerl.core.config import Coefficient, Count, Flag
-from purerl.networks.mlp import MLP
+from purerl.agents.ppo import policy_gradient
+from purerl.parts import (
+    ActorCritic,
+    Agent,
+    Coefficient,
+    Count,
+    EnvSpec,
+    Flag,
+    Learner,
+    Metrics,
+    OnPolicyConfig,
+    Prediction,
+    Sample,
+)
 
 
 class A2CConfig(OnPolicyConfig):
@@ -35,11 +44,13 @@ class A2CConfig(OnPolicyConfig):
             )
 
     def loss(self, new: Prediction, sample: Sample) -> tuple[jax.Array, Metrics]:
+        """The loss of one transition, and metrics. Both are averaged over minibatches."""
         policy_loss = -new.log_prob * sample.advantage
         value_loss = jnp.square(new.value - sample.target)
         loss = self.policy_coef * policy_loss + self.value_coef * value_loss
         logged = {"policy_loss": policy_loss, "value_loss": value_loss}
         return loss - self.entropy_coef * new.entropy, logged
 
-    def _built_in_critic(self) -> MLP:
-        return super()._built_in_critic().clone(spectral_norm=self.spectral_norm)
+    def build(self, spec: EnvSpec) -> Agent:
+        networks = ActorCritic(self, spec, spectral_norm=self.spectral_norm)
+        return policy_gradient(Learner(networks), self.loss)

@@ -1,16 +1,16 @@
 """Adversarial Motion Priors (Peng et al. 2021, arXiv:2104.02180)."""
 
 import math
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any
 
 import jax
 import jax.numpy as jnp
 
-from purerl.agents.imitation import ImitationConfig
+from purerl.agents.discriminator import Discriminator, ImitationConfig, as_it_stood
+from purerl.agents.imitation import with_learned_reward
 from purerl.core import checks
-from purerl.core.config import Coefficient, Flag, Limit
-from purerl.networks.actor_critic import GaussianForm
 from purerl.ops.norms import sum_of_squares
+from purerl.parts import ActorCritic, Agent, Coefficient, EnvSpec, Flag, Limit, Rollout, TrainState
 
 _MAX_SURPRISE = -math.log(1e-4)
 
@@ -41,27 +41,42 @@ class AMPConfig(ImitationConfig):
     fixed_deviation: Limit = None
     squash_mean: Flag = False
 
-    _expert_side: ClassVar[int] = 1
-    _rewards_before_fitting: ClassVar[bool] = True
-
     def judge(self, policy_logit: jax.Array, expert_logit: jax.Array) -> jax.Array:
+        """The discriminator's loss on one row from each side."""
         if self.adversarial_loss == "least_squares":
             return (jnp.square(policy_logit + 1) + jnp.square(expert_logit - 1)) / 4
         return (jax.nn.softplus(policy_logit) + jax.nn.softplus(-expert_logit)) / 2
 
     def reward(self, logit: jax.Array) -> jax.Array:
+        """For one simulator step of the policy."""
         if self.adversarial_loss == "least_squares":
             return jnp.maximum(1 - jnp.square(logit - 1) / 4, 0)
         return jnp.minimum(jax.nn.softplus(logit), _MAX_SURPRISE)
 
-    def _penalty(self, params: Any) -> jax.Array:
-        kernels = [x for x in jax.tree.leaves(params) if x.ndim > 1]
-        last = sum_of_squares([x for x in kernels if x.shape[-1] == 1])
-        own = self.logit_penalty_coef * last + self.weight_penalty_coef * sum_of_squares(kernels)
-        return super()._penalty(params) + own
+    def build(self, spec: EnvSpec) -> Agent:
+        networks = ActorCritic(
+            self, spec, deviation=self.fixed_deviation, squash_mean=self.squash_mean
+        )
+        discriminator = self._discriminator(spec)
 
-    def _replay_size(self) -> int:
-        return self.buffer_size
+        def fit_and_reward(
+            state: TrainState, rollout: Rollout, seen: jax.Array, valid: jax.Array, key: jax.Array
+        ) -> Any:
+            """The rewards are those of the discriminator as it stood during the rollout."""
+            fitted, metrics = discriminator.fit(state, rollout, seen, valid, key)
+            rewards = discriminator.rewards(as_it_stood(state, fitted), seen, valid, self.reward)
+            return fitted, rewards, metrics
 
-    def _gaussian_form(self) -> GaussianForm:
-        return GaussianForm(self.fixed_deviation, self.squash_mean)
+        return with_learned_reward(networks, discriminator, fit_and_reward)
+
+    def _discriminator(self, spec: EnvSpec) -> Discriminator:
+        def penalty(weights: Any) -> jax.Array:
+            kernels = [x for x in jax.tree.leaves(weights) if x.ndim > 1]
+            last = sum_of_squares([x for x in kernels if x.shape[-1] == 1])
+            return self.logit_penalty_coef * last + self.weight_penalty_coef * sum_of_squares(
+                kernels
+            )
+
+        return Discriminator(
+            self, spec, self.judge, expert_side=1, penalty=penalty, buffer_size=self.buffer_size
+        )

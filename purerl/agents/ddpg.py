@@ -3,27 +3,39 @@
 TD3 is DDPG with twin critics, noise on the target's action, and a delayed actor.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from purerl.agents.off_policy import OffPolicyAgent, OffPolicyConfig
-from purerl.core.agent import Agent, Metrics, TrainState
-from purerl.core.config import Coefficient, Count, Fraction
-from purerl.core.env import EnvSpec
-from purerl.networks.q_networks import ContinuousQ
-from purerl.networks.roles import Params
-from purerl.ops.loops import when
-from purerl.ops.noise import correlated_noise
-from purerl.ops.replay import Transition
+from purerl.parts import (
+    Agent,
+    Coefficient,
+    ContinuousQ,
+    Count,
+    EnvSpec,
+    Fraction,
+    Learner,
+    Metrics,
+    OffPolicyConfig,
+    Rollout,
+    TrainState,
+    Transition,
+    correlated_noise,
+    fit_replay,
+    follow_targets,
+    off_policy_agent,
+    when,
+    with_replay,
+)
 
 
 class DDPGConfig(OffPolicyConfig):
     """DDPG, for bounded continuous actions. It adds two fields to `OffPolicyConfig`'s.
 
     Attributes:
-        exploration_noise: The noise's deviation, on the scale where the bounds are -1 and 1.
+        exploration_noise: The noise's standard deviation, where the bounds are -1 and 1.
         noise_correlation: From one step to the next. 0 is white noise, and 1 - theta is
             Ornstein-Uhlenbeck.
     """
@@ -32,88 +44,86 @@ class DDPGConfig(OffPolicyConfig):
     noise_correlation: Fraction = 0.85
 
     def build(self, spec: EnvSpec) -> Agent:
-        return _DDPG(self, ContinuousQ(self, spec, twins=False), ("actor", "critic")).as_agent()
+        return deterministic_policy_gradient(self, spec)
 
 
 class TD3Config(DDPGConfig):
     """TD3, for bounded continuous actions. It adds three fields to `DDPGConfig`'s.
 
     Attributes:
-        target_noise: The deviation of the noise on the target's action, on the same scale.
+        target_noise: The standard deviation of the noise on the target's action, on that scale.
         target_noise_clip: The largest size of that noise.
         policy_delay: The critics' gradient steps for each update of the actor and the targets.
     """
 
+    num_critics: Count = 2
     noise_correlation: Fraction = 0.0
+
     target_noise: Coefficient = 0.2
     target_noise_clip: Coefficient = 0.5
     policy_delay: Count = 2
 
     def build(self, spec: EnvSpec) -> Agent:
-        return _TD3(self, ContinuousQ(self, spec, twins=True), ("actor", "critic")).as_agent()
+        def smooth(action: jax.Array, key: jax.Array) -> jax.Array:
+            noise = self.target_noise * jax.random.normal(key, action.shape, jnp.float32)
+            limit = self.target_noise_clip
+            return jnp.clip(action + jnp.clip(noise, -limit, limit), -1, 1)
+
+        return deterministic_policy_gradient(self, spec, smooth, self.policy_delay)
 
 
-class _DDPG(OffPolicyAgent):
-    cfg: DDPGConfig
-    networks: ContinuousQ
+def deterministic_policy_gradient(
+    cfg: DDPGConfig,
+    spec: EnvSpec,
+    smooth: Callable[[jax.Array, jax.Array], jax.Array] = lambda action, key: action,
+    policy_delay: int = 1,
+) -> Agent:
+    networks = ContinuousQ(cfg, spec)
+    learner = Learner(networks)
 
-    def init_memory(self, num_envs: int) -> jax.Array:
-        return jnp.zeros((num_envs, *self.networks.shape), jnp.float32)
+    def init(key: jax.Array) -> TrainState:
+        return with_replay(learner, learner.init(key), targets=["actor", "critic"])
 
     def explore(
-        self, state: TrainState, memory: jax.Array, features: Any, key: jax.Array
+        online: ContinuousQ, features: Any, key: jax.Array, _: TrainState, noise: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
-        draw = jax.random.normal(key, memory.shape, jnp.float32)
-        # With no past, the noise starts at its full deviation, which a policy without memory needs.
-        noise = correlated_noise(
-            memory, draw, jnp.where(memory == 0, 0, self.cfg.noise_correlation)
-        )
-        action = self.networks.greedy(state.params, features) + self.cfg.exploration_noise * noise
-        return noise, action
+        draw = jax.random.normal(key, noise.shape, jnp.float32)
+        # With no past, the noise starts at its full size, which a policy without memory needs.
+        noise = correlated_noise(noise, draw, jnp.where(noise == 0, 0, cfg.noise_correlation))
+        return online.greedy(features) + cfg.exploration_noise * noise, noise
 
-    def exploration(self, state: TrainState) -> Metrics:
-        return {"exploration_noise": jnp.asarray(self.cfg.exploration_noise)}
+    def actor_loss(new: ContinuousQ, row: Transition) -> tuple[jax.Array, Metrics]:
+        features = new.features(row.obs)
+        action, overshoot = new.action(features)
+        loss = -new.first_q(features, action)
+        return loss + overshoot, {"policy_loss": loss}
 
     def learn(
-        self, state: TrainState, batch: Transition, key: jax.Array, step: jax.Array
-    ) -> tuple[TrainState, jax.Array, Metrics]:
-        target = state.params["target"]
-
-        def next_value(next_obs: Any, key: jax.Array) -> jax.Array:
-            features = self.features(state, target, next_obs)
-            action = self.smooth(self.networks.greedy(target, features), key)
-            return self.networks.q(target, features, action).min()
-
-        values = jax.vmap(next_value)(batch.next_obs, jax.random.split(key, self.cfg.batch_size))
-        state, error, critic_metrics = self.fit_critic(state, batch, values)
-        state, actor_metrics = self.improve(state, batch, step, critic_metrics)
-        return state, error, critic_metrics | actor_metrics
-
-    def smooth(self, action: jax.Array, key: jax.Array) -> jax.Array:
-        return action
-
-    def improve(
-        self, state: TrainState, batch: Transition, step: jax.Array, critic_metrics: Metrics
+        state: TrainState, batch: Transition, key: jax.Array, step: jax.Array
     ) -> tuple[TrainState, Metrics]:
-        def loss(params: Params, features: Any) -> tuple[jax.Array, Metrics]:
-            action, overshoot = self.networks.bounded_action(params, features)
-            loss = -self.networks.first_q(params, features, action)
-            return loss + overshoot, {"policy_loss": loss}
+        target = networks.bind(state, target=True)
 
-        state, metrics = self.fit_actor(state, batch, loss)
-        return self.update_targets(state, critic_metrics), metrics
+        def bellman_target(row: Transition, key: jax.Array) -> jax.Array:
+            features = target.features(row.next_obs)
+            next_q = target.lowest(features, smooth(target.greedy(features), key))
+            return networks.head.target(row.reward, row.discount, next_q)
 
+        targets = jax.vmap(bellman_target)(batch, jax.random.split(key, cfg.batch_size))
+        state, of_critic = learner.descend(
+            state, ["critic", "encoder"], ContinuousQ.critic_loss, batch, targets, key=key
+        )
 
-class _TD3(_DDPG):
-    cfg: TD3Config
+        def improve(state: TrainState) -> tuple[TrainState, Metrics]:
+            state, metrics = learner.descend(state, "actor", actor_loss, batch, key=key)
+            # The targets stand still where the critics' step was skipped.
+            return follow_targets(state, cfg.tau * of_critic["update_count"]), metrics
 
-    def smooth(self, action: jax.Array, key: jax.Array) -> jax.Array:
-        noise = self.cfg.target_noise * jax.random.normal(key, action.shape, jnp.float32)
-        limit = self.cfg.target_noise_clip
-        return jnp.clip(action + jnp.clip(noise, -limit, limit), -1, 1)
+        state, of_actor = when(policy_delay == 1 or step % policy_delay == 0, improve, state)
+        return state, of_critic | of_actor
 
-    def improve(
-        self, state: TrainState, batch: Transition, step: jax.Array, critic_metrics: Metrics
-    ) -> tuple[TrainState, Metrics]:
-        improve, is_due = super().improve, step % self.cfg.policy_delay == 0
-        return when(is_due, lambda state: improve(state, batch, step, critic_metrics), state)
+    def update(state: TrainState, rollout: Rollout, key: jax.Array) -> tuple[TrainState, Metrics]:
+        state, metrics = fit_replay(learner, state, learn, rollout, key)
+        return state, metrics | {"exploration_noise": jnp.asarray(cfg.exploration_noise)}
+
+    quiet = jnp.zeros(networks.shape, jnp.float32)
+    return off_policy_agent(networks, init=init, explore=explore, update=update, first_noise=quiet)

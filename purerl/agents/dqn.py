@@ -5,14 +5,28 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from purerl.agents.epsilon import EpsilonGreedyConfig
-from purerl.agents.off_policy import OffPolicyAgent, OffPolicyConfig
-from purerl.core.agent import Agent, Metrics, TrainState
-from purerl.core.config import Count, Flag, Fraction
-from purerl.core.env import EnvSpec
-from purerl.networks.q_networks import DiscreteQ
-from purerl.ops.noise import epsilon_greedy
-from purerl.ops.replay import Transition
+from purerl.parts import (
+    Agent,
+    Count,
+    DiscreteQ,
+    EnvSpec,
+    EpsilonGreedyConfig,
+    Flag,
+    Fraction,
+    Learner,
+    Metrics,
+    OffPolicyConfig,
+    Rollout,
+    TrainState,
+    Transition,
+    epsilon_at,
+    epsilon_greedy,
+    fit_replay,
+    follow_targets,
+    has_policy,
+    off_policy_agent,
+    with_replay,
+)
 
 
 class DQNConfig(OffPolicyConfig, EpsilonGreedyConfig):
@@ -31,37 +45,42 @@ class DQNConfig(OffPolicyConfig, EpsilonGreedyConfig):
     double: Flag = True
     dueling: Flag = True
 
-    _roles = ("critic",)
+    roles = ("critic",)
 
     def build(self, spec: EnvSpec) -> Agent:
-        return _DQN(self, DiscreteQ(self, spec, dueling=self.dueling), ("critic",)).as_agent()
+        networks = DiscreteQ(self, spec, dueling=self.dueling)
+        learner = Learner(networks)
 
+        def init(key: jax.Array) -> TrainState:
+            return with_replay(learner, learner.init(key), targets=["critic"])
 
-class _DQN(OffPolicyAgent):
-    cfg: DQNConfig
-    networks: DiscreteQ
+        def explore(online: DiscreteQ, features: Any, key: jax.Array, state: TrainState) -> Any:
+            epsilon = epsilon_at(self, state.iteration)
+            return epsilon_greedy(key, online.q_values(features), epsilon, features.mask)
 
-    def explore(
-        self, state: TrainState, memory: None, features: Any, key: jax.Array
-    ) -> tuple[None, jax.Array]:
-        q_values = self.networks.q_values(state.params, features)
-        epsilon = self.cfg._epsilon(state.iteration)
-        return memory, epsilon_greedy(key, q_values, epsilon, features.mask)
+        def learn(
+            state: TrainState, batch: Transition, key: jax.Array, step: jax.Array
+        ) -> tuple[TrainState, Metrics]:
+            online, target = networks.bind(state), networks.bind(state, target=True)
 
-    def exploration(self, state: TrainState) -> Metrics:
-        return {"epsilon": jnp.where(self.has_policy(state), self.cfg._epsilon(state.iteration), 1)}
+            def bellman_target(row: Transition) -> jax.Array:
+                chooser = online if self.double else target
+                action = chooser.greedy(chooser.features(row.next_obs))
+                next_q = target.lowest(target.features(row.next_obs), action)
+                return networks.head.target(row.reward, row.discount, next_q)
 
-    def learn(
-        self, state: TrainState, batch: Transition, key: jax.Array, step: jax.Array
-    ) -> tuple[TrainState, jax.Array, Metrics]:
-        online, target = state.params, state.params["target"]
+            targets = jax.vmap(bellman_target)(batch)
+            state, metrics = learner.descend(
+                state, ["critic", "encoder"], DiscreteQ.critic_loss, batch, targets, key=key
+            )
+            # The target stands still where the step was skipped.
+            return follow_targets(state, self.tau * metrics["update_count"]), metrics
 
-        def next_value(next_obs: Any) -> jax.Array:
-            features = self.features(state, target, next_obs)
-            if not self.cfg.double:
-                return self.networks.q_values(target, features).max()
-            action = self.networks.greedy(online, self.features(state, online, next_obs))
-            return self.networks.q(target, features, action)
+        def update(
+            state: TrainState, rollout: Rollout, key: jax.Array
+        ) -> tuple[TrainState, Metrics]:
+            epsilon = jnp.where(has_policy(self, state), epsilon_at(self, state.iteration), 1)
+            state, metrics = fit_replay(learner, state, learn, rollout, key)
+            return state, metrics | {"epsilon": epsilon}
 
-        state, error, metrics = self.fit_critic(state, batch, jax.vmap(next_value)(batch.next_obs))
-        return self.update_targets(state, metrics), error, metrics
+        return off_policy_agent(networks, init=init, explore=explore, update=update)

@@ -1,7 +1,8 @@
 """What is imitated: the environment's own features, or else observations and actions."""
 
+import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Annotated, Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +11,8 @@ import numpy as np
 from purerl.agents.demonstration_axes import Misfit
 from purerl.agents.demonstration_records import as_records
 from purerl.agents.demonstration_rows import RowReader
-from purerl.agents.demonstrations import named_records
+from purerl.agents.demonstrations import check_demonstrations, named_records, paths_of
+from purerl.core.config import Config
 from purerl.core.env import EnvSpec
 from purerl.core.rollout import DEMONSTRATIONS, FEATURES, FEATURES_VALID, Rollout
 from purerl.core.spaces import Box, Space
@@ -20,6 +22,28 @@ from purerl.networks.views import MASK
 from purerl.ops.finite import finite_rows
 
 _SAMPLE_SIZE = 251  # Of a function's rows, to check. A prime, which no axis of a space resembles.
+
+
+class DemonstrationsConfig(Config):
+    """The field of the algorithms that imitate.
+
+    Attributes:
+        demonstrations: The expert's steps: arrays, episodes, files, a `Rollout`, or `fn(key, n)`.
+            None is the environment's own.
+    """
+
+    demonstrations: Annotated[Any, check_demonstrations] = None
+
+    _imitates_features: ClassVar[bool] = True  # The environment's own, where it has them.
+
+    def _reads_env_demonstrations(self) -> bool:
+        return self._imitates_features and self.demonstrations is None
+
+    def _files(self) -> Any:
+        return super()._files(), paths_of(self.demonstrations)
+
+    def _check_env(self, spec: EnvSpec) -> None:
+        FeatureSource(spec, self.demonstrations, use_own=self._imitates_features).check()
 
 
 class FeatureSource:
@@ -38,7 +62,7 @@ class FeatureSource:
         self._is_in_rollouts = self.has_own and isinstance(self._source, str)
         self.spaces: Any = _pair_of(spec)
         self._own_spaces = _pair_of(spec.origin or spec)
-        self.rows_an_action = 1
+        self._obs_space, self.rows_an_action = spec.observation_space, 1
         if self.has_own:
             own, valid = spec.extras[FEATURES], spec.extras.get(FEATURES_VALID, False)
             if {x.shape[:1] for x in jax.tree.leaves(own)} != {np.shape(valid) or None}:
@@ -95,6 +119,15 @@ class FeatureSource:
         rows = jax.tree.map(jnp.asarray, self._read(named_records(self._source)))
         # The barrier keeps XLA from computing on all of the constants as it compiles.
         return self._in_standard_form(_draw(key, count, jax.lax.optimization_barrier(rows)))
+
+    def pairs_of_expert(self, key: jax.Array, shape: tuple[int, ...]) -> tuple[Any, Any]:
+        """Whole observations, in which any mask allows all, and their actions."""
+        rows = self.of_expert(key, math.prod(shape))
+        rows = jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), rows)
+        if not (isinstance(space := self._obs_space, Mapping) and MASK in space):
+            return rows["obs"], rows["action"]
+        allowed = jax.tree.map(lambda part: jnp.ones((*shape, *part.shape), bool), space[MASK])
+        return rows["obs"] | {MASK: allowed}, rows["action"]
 
     def as_input(self, row: Any, *, as_set: bool) -> jax.Array:
         """One array: categories one-hot, and the action after the observation or each row of it."""

@@ -1,11 +1,13 @@
 """Generative adversarial imitation learning (Ho and Ermon 2016, arXiv:1606.03476), with PPO."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import jax
 
-from purerl.agents.imitation import ImitationConfig
+from purerl.agents.discriminator import Discriminator, ImitationConfig
+from purerl.agents.imitation import with_learned_reward
 from purerl.core import checks
+from purerl.parts import ActorCritic, Agent, EnvSpec, Rollout, TrainState
 
 
 class GAILConfig(ImitationConfig):
@@ -22,10 +24,23 @@ class GAILConfig(ImitationConfig):
     )
 
     def judge(self, policy_logit: jax.Array, expert_logit: jax.Array) -> jax.Array:
+        """The discriminator's loss on one row from each side."""
         return (jax.nn.softplus(-policy_logit) + jax.nn.softplus(expert_logit)) / 2
 
     def reward(self, logit: jax.Array) -> jax.Array:
+        """For one simulator step of the policy."""
         return -logit if self.imitation_reward == "logit" else jax.nn.softplus(-logit)
 
-    def _repeats_last_reward(self) -> bool:
-        return self.imitation_reward is None
+    def build(self, spec: EnvSpec) -> Agent:
+        discriminator = Discriminator(self, spec, self.judge, expert_side=-1)
+
+        def fit_and_reward(
+            state: TrainState, rollout: Rollout, seen: jax.Array, valid: jax.Array, key: jax.Array
+        ) -> Any:
+            state, metrics = discriminator.fit(state, rollout, seen, valid, key)
+            return state, discriminator.rewards(state, seen, valid, self.reward), metrics
+
+        networks, repeats = ActorCritic(self, spec), self.imitation_reward is None
+        return with_learned_reward(
+            networks, discriminator, fit_and_reward, repeats_last_reward=repeats
+        )

@@ -1,19 +1,29 @@
 """Soft Actor-Critic with a learned temperature (Haarnoja et al. 2018, arXiv:1812.05905)."""
 
-from typing import Annotated, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax.lax import stop_gradient
 
-from purerl.agents.off_policy import OffPolicyAgent, OffPolicyConfig
-from purerl.core import checks
-from purerl.core.agent import Agent, Metrics, TrainState
-from purerl.core.env import EnvSpec
-from purerl.networks.q_networks import SoftQ
-from purerl.networks.roles import Params
-from purerl.ops.descent import Descent
-from purerl.ops.replay import Transition
+from purerl.parts import (
+    Agent,
+    ContinuousQ,
+    Count,
+    EnvSpec,
+    Learner,
+    Metrics,
+    OffPolicyConfig,
+    OptionalNumber,
+    OptionalPositive,
+    Rollout,
+    TrainState,
+    Transition,
+    fit_replay,
+    follow_targets,
+    off_policy_agent,
+    with_replay,
+)
 
 
 class SACConfig(OffPolicyConfig):
@@ -27,71 +37,70 @@ class SACConfig(OffPolicyConfig):
             entries in an action.
     """
 
-    initial_temperature: Annotated[float | None, checks.optional(checks.positive)] = None
-    target_entropy: Annotated[float | None, checks.optional(checks.finite)] = None
+    num_critics: Count = 2
 
-    _roles = "actor", "critic", "temperature"
+    initial_temperature: OptionalPositive = None
+    target_entropy: OptionalNumber = None
+
+    roles = "actor", "critic", "temperature"
 
     def build(self, spec: EnvSpec) -> Agent:
-        return _SAC(self, SoftQ(self, spec), ("critic",)).as_agent()
+        networks = ContinuousQ(self, spec, stochastic=True)
+        learner = Learner(networks, temperature="actor")
+        target_entropy = -networks.size if self.target_entropy is None else self.target_entropy
+        start = 1.0 if self.initial_temperature is None else self.initial_temperature
+        first_temperature = {"log": jnp.log(jnp.float32(start))}
 
-    def _warm_started(self, state: TrainState, warm: TrainState) -> TrainState:
-        state = super()._warm_started(state, warm)
-        if self.initial_temperature is None:
-            return state
-        return state.replace(params=state.params | _temperature(self.initial_temperature))
+        def init(key: jax.Array) -> TrainState:
+            state = learner.init(key, temperature=first_temperature)
+            return with_replay(learner, state, targets=["critic"])
 
+        def explore(online: ContinuousQ, features: Any, key: jax.Array, _: TrainState) -> jax.Array:
+            return online.draw(features, key)[0]
 
-class _SAC(OffPolicyAgent):
-    cfg: SACConfig
-    networks: SoftQ
+        def learn(
+            state: TrainState, batch: Transition, key: jax.Array, step: jax.Array
+        ) -> tuple[TrainState, Metrics]:
+            online, target = networks.bind(state), networks.bind(state, target=True)
+            temperature = jnp.exp(state.params["temperature"]["log"])
+            next_keys, keys = jax.random.split(key, (2, self.batch_size))
 
-    def make_descent(self) -> Descent:
-        return Descent.from_config(self.cfg, self.networks.roles, temperature="actor")
+            def soft_target(row: Transition, key: jax.Array) -> jax.Array:
+                action, log_prob = online.draw(online.features(row.next_obs), key)
+                next_q = target.lowest(target.features(row.next_obs), action)
+                return networks.head.target(
+                    row.reward, row.discount, next_q, -temperature * log_prob
+                )
 
-    def init_params(self, key: jax.Array) -> Params:
-        start = self.cfg.initial_temperature
-        return self.networks.init(key) | _temperature(1.0 if start is None else start)
+            def actor_loss(new: ContinuousQ, row: Transition, key: jax.Array) -> Any:
+                features = new.features(row.obs)
+                action, log_prob = new.draw(features, key)
+                loss = temperature * log_prob - new.q(features, action).min()
+                surplus = stop_gradient(-log_prob - target_entropy)
+                temperature_loss = new.params["temperature"]["log"] * surplus
+                return loss + temperature_loss, {"policy_loss": loss, "entropy": -log_prob}
 
-    def explore(
-        self, state: TrainState, memory: None, features: Any, key: jax.Array
-    ) -> tuple[None, jax.Array]:
-        return memory, self._draw(state.params, features, key)[0]
+            targets = jax.vmap(soft_target)(batch, next_keys)
+            state, of_critic = learner.descend(
+                state, ["critic", "encoder"], ContinuousQ.critic_loss, batch, targets, key=key
+            )
+            state, of_actor = learner.descend(
+                state, ["actor", "temperature"], actor_loss, batch, keys, key=key
+            )
+            # The targets stand still where the critics' step was skipped.
+            return follow_targets(state, self.tau * of_critic["update_count"]), of_critic | of_actor
 
-    def exploration(self, state: TrainState) -> Metrics:
-        return {"temperature": jnp.exp(state.params["temperature"]["log"])}
+        def update(
+            state: TrainState, rollout: Rollout, key: jax.Array
+        ) -> tuple[TrainState, Metrics]:
+            temperature = jnp.exp(state.params["temperature"]["log"])
+            state, metrics = fit_replay(learner, state, learn, rollout, key)
+            return state, metrics | {"temperature": temperature}
 
-    def learn(
-        self, state: TrainState, batch: Transition, key: jax.Array, step: jax.Array
-    ) -> tuple[TrainState, jax.Array, Metrics]:
-        cfg, online, target = self.cfg, state.params, state.params["target"]
-        temperature = jnp.exp(online["temperature"]["log"])
-        target_entropy = -self.networks.size if cfg.target_entropy is None else cfg.target_entropy
+        def warm_start(state: TrainState) -> TrainState:
+            if self.initial_temperature is None:
+                return state
+            return state.replace(params=state.params | {"temperature": first_temperature})
 
-        def soft_value(next_obs: Any, key: jax.Array) -> jax.Array:
-            action, log_prob = self._draw(online, self.features(state, online, next_obs), key)
-            q = self.networks.q(target, self.features(state, target, next_obs), action).min()
-            return q - temperature * log_prob
-
-        def actor_loss(params: Params, features: Any, key: jax.Array) -> tuple[jax.Array, Metrics]:
-            action, log_prob = self._draw(params, features, key)
-            loss = temperature * log_prob - self.networks.q(params, features, action).min()
-            surplus = stop_gradient(-log_prob - target_entropy)
-            temperature_loss = params["temperature"]["log"] * surplus
-            return loss + temperature_loss, {"policy_loss": loss, "entropy": -log_prob}
-
-        next_keys, keys = jax.random.split(key, (2, cfg.batch_size))
-        values = jax.vmap(soft_value)(batch.next_obs, next_keys)
-        state, error, critic_metrics = self.fit_critic(state, batch, values)
-        state, actor_metrics = self.fit_actor(state, batch, actor_loss, keys)
-        return self.update_targets(state, critic_metrics), error, critic_metrics | actor_metrics
-
-    def _draw(self, params: Params, features: Any, key: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """An action and its log-probability, both differentiable."""
-        policy = self.networks.policy(params, features)
-        raw_action = policy.sample(key)
-        return policy.squash(raw_action), policy.log_prob(raw_action)
-
-
-def _temperature(value: Any) -> Params:
-    return {"temperature": {"log": jnp.log(jnp.float32(value))}}
+        agent = off_policy_agent(networks, init=init, explore=explore, update=update)
+        return agent.replace(warm_start=warm_start)

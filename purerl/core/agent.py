@@ -13,6 +13,13 @@ from purerl.core.rollout import Rollout, Row
 
 Metrics = dict[str, jax.Array]
 
+WEIGHT = "@weight"
+"""Among an update's metrics, `NAME@weight` is not logged, and is the weight of `NAME`."""
+
+
+def carried_weights(metrics: Metrics) -> Metrics:
+    return {name: metrics[name + WEIGHT] for name in metrics if name + WEIGHT in metrics}
+
 
 class TrainState(struct.PyTreeNode):
     """All that an agent has learned.
@@ -47,7 +54,9 @@ class Agent:
         value: `(state, obs, action=None) -> value`, in reward units.
         init_memory: `(num_envs) -> memory`, which `act` carries from one step to the next.
         metric_weights: `(metrics) -> weights` by name, for those of an update's metrics that do
-            not weigh 1 in their average: a loss weighs nothing where no step was taken.
+            not weigh 1 in their average: a loss weighs nothing where no step was taken. By
+            default it gives the entries `NAME@weight`, which gradient steps put beside `NAME`.
+        warm_start: `(state) -> state`, for one that has just taken the parameters of another run.
     """
 
     init: Callable[[jax.Array], TrainState]
@@ -55,7 +64,8 @@ class Agent:
     update: Callable[[TrainState, Rollout, jax.Array], tuple[TrainState, Metrics]]
     value: Callable[..., jax.Array]
     init_memory: Callable[[int], Any] = lambda num_envs: None
-    metric_weights: Callable[[Metrics], Metrics] = lambda metrics: {}
+    metric_weights: Callable[[Metrics], Metrics] = carried_weights
+    warm_start: Callable[[TrainState], TrainState] = lambda state: state
 
     def replace(self, **functions: Callable[..., Any]) -> "Agent":
         return dataclasses.replace(self, **functions)

@@ -5,6 +5,7 @@ import difflib
 import math
 import numbers
 import re
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -175,3 +176,8 @@ def host_and_port(address: str) -> tuple[str, int] | None:
 def without_addresses(text: str) -> str:
     """Of a `repr`, so that it is the same in another process."""
     return re.sub(r" at 0x\w+", "", text)
+
+
+def is_nnx_module(value: Any) -> bool:
+    """Without importing nnx, which is slow."""
+    return "flax.nnx" in sys.modules and isinstance(value, sys.modules["flax.nnx"].Module)

@@ -1,7 +1,9 @@
 """The fields that every algorithm has."""
 
+import contextlib
 import copy
 import dataclasses
+import inspect
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, ClassVar, Self
 
@@ -11,7 +13,7 @@ import jax.numpy as jnp
 import optax
 
 from purerl.core import checks
-from purerl.core.agent import Agent, TrainState
+from purerl.core.agent import Agent
 from purerl.core.env import EnvSpec
 from purerl.core.frozen import LEAF, FrozenTree
 from purerl.core.hooks import watch_hooks
@@ -26,6 +28,9 @@ Fraction = Annotated[float, checks.fraction]
 Coefficient = Annotated[float, checks.non_negative]
 Sizes = Annotated[tuple[int, ...], checks.sequence_of(checks.count, "(64, 64)")]
 Limit = Annotated[float | None, checks.positive_or_off]
+Positive = Annotated[float, checks.positive]
+OptionalPositive = Annotated[float | None, checks.optional(checks.positive)]
+OptionalNumber = Annotated[float | None, checks.optional(checks.finite)]
 
 ACTIVATIONS = ("elu", "gelu", "leaky_relu", "relu", "selu", "silu", "swish", "tanh")
 IMAGE_LAYOUTS = ("hwc", "chw", "thwc", "tchw")
@@ -71,10 +76,16 @@ def _rate(name: str, value: Any) -> Any:
     return checks.non_negative(name, value)
 
 
-def _module(name: str, value: Any) -> nn.Module:
-    if not isinstance(value, nn.Module):
-        raise ValueError(f"{name} is {value!r}; use an instance of a flax.linen.Module.")
-    return value
+def _module(name: str, value: Any) -> Any:
+    if isinstance(value, nn.Module) or checks.is_nnx_module(value):
+        return value
+    with contextlib.suppress(TypeError, ValueError):
+        inspect.signature(value).bind(rngs=None)
+        return value
+    raise ValueError(
+        f"{name} is {value!r}; use an instance of a flax.linen.Module or a flax.nnx.Module, or a "
+        "function of rngs that makes an nnx one."
+    )
 
 
 def _optimizer(name: str, value: Any) -> OptimizerFactory | None:
@@ -110,7 +121,10 @@ class Config(FrozenTree):
             "tchw". None tells them from each image's shape.
         obs_groups: For a dict observation, the entries that "actor" and "critic" each see.
         normalize_obs: Standardise observations by their running moments.
-        networks: Your own flax modules, by role.
+        recurrent: "gru" or "lstm" ends the encoder with such a layer. None is off.
+        memory_size: The width of that layer.
+        num_critics: The size of the ensemble of critics.
+        networks: Your own flax modules, linen or nnx, by role.
         optimizer: `learning_rate -> optax optimiser`, or a dict of them by role. None is Adam.
         schedules: By field, a function of progress in [0, 1] that multiplies it.
         num_logs: Log points in the run, at most one an iteration.
@@ -139,9 +153,12 @@ class Config(FrozenTree):
         dataclasses.field(default_factory=dict)
     )
     normalize_obs: Flag = True
-    networks: Annotated[
-        Mapping[str, nn.Module], checks.mapping_of(_module, "{'actor': MyActor()}")
-    ] = dataclasses.field(default_factory=dict)
+    recurrent: Annotated[str | None, checks.optional(checks.one_of("gru", "lstm"))] = None
+    memory_size: Count = 64
+    num_critics: Count = 1
+    networks: Annotated[Mapping[str, Any], checks.mapping_of(_module, "{'actor': MyActor()}")] = (
+        dataclasses.field(default_factory=dict)
+    )
     optimizer: Annotated[
         OptimizerFactory | Mapping[str, OptimizerFactory] | None, checks.one_or_by_role(_optimizer)
     ] = None
@@ -154,7 +171,8 @@ class Config(FrozenTree):
     num_devices: Count = 1
     compute_dtype: Annotated[str, checks.one_of("float32", "bfloat16")] = "float32"
 
-    _roles: ClassVar[tuple[str, ...]] = "actor", "critic"
+    roles: ClassVar[tuple[str, ...]] = "actor", "critic"
+    """What the algorithm trains beside any encoder: the names in a dict of learning rates."""
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -191,7 +209,7 @@ class Config(FrozenTree):
     def _trained_roles(self) -> tuple[str, ...]:
         """Those that take a learning rate, as far as the config alone can tell."""
         has_encoder = self.conv_layers or "encoder" in self.networks
-        return ("encoder",) * bool(has_encoder or getattr(self, "recurrent", None)) + self._roles
+        return ("encoder",) * bool(has_encoder or self.recurrent) + self.roles
 
     def _entries(self, field: str, value: Any, path: list[str]) -> Any:
         if field in ("learning_rate", "optimizer") and not isinstance(value, Mapping):
@@ -208,10 +226,6 @@ class Config(FrozenTree):
 
     def _check_env(self, spec: EnvSpec) -> None:
         """Refuses what only training needs, and a saved policy does without."""
-
-    def _warm_started(self, state: TrainState, warm: TrainState) -> TrainState:
-        """`state` is a fresh one that has taken what `warm` has learned."""
-        return state
 
     def _reads_env_demonstrations(self) -> bool:
         return False

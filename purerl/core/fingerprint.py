@@ -155,7 +155,7 @@ def _parts(value: Any, is_live: bool) -> list[Any]:
         return [value.__name__, value.__self__]
     if isinstance(value, types.ModuleType | types.BuiltinFunctionType | np.ufunc):
         return [value.__name__]
-    if isinstance(value, _WITHOUT_SETTINGS):
+    if isinstance(value, _WITHOUT_SETTINGS) or type(value).__module__ == "flax.nnx.tracers":
         return []
     if isinstance(value, staticmethod | classmethod) or "__wrapped__" in _attributes(value):
         return [value.__wrapped__]  # Such as a jitted function.

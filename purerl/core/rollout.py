@@ -21,6 +21,9 @@ RESET_ONLY, NO_REPLAY = "reset_only", "no_replay"
 # Extras with an entry for each of the simulator steps that an action may take.
 FEATURES, FEATURES_VALID, STEP_REWARDS = "features", "features_valid", "step_rewards"
 
+# A recurrent agent's memory before each row.
+MEMORY = "agent_memory"
+
 # A dict of an environment's `TimeStep.metrics`.
 METRICS = "env_metrics"
 
@@ -77,3 +80,13 @@ class Rollout(struct.PyTreeNode):
         if name not in fields:
             raise KeyError(f"The rollout has no field {name!r}. {checks.suggest(name, fields)}")
         return fields[name]
+
+
+def recorded(row: Row, name: str) -> Any:
+    """A field that only an agent's `act` writes."""
+    if name not in row:
+        raise ValueError(
+            f"The rollout has no {name!r}; collect it with this agent's act, as in "
+            "chain(partial(agent.act, state), EnvBatch(env, num_envs))."
+        )
+    return row[name]

@@ -60,6 +60,8 @@ def as_plain(value: Any) -> Any:
     for kind, schedule in SCHEDULES.items():
         if type(value) is schedule:
             return {"kind": kind, **vars(value)}
+    if checks.is_nnx_module(value):  # Its repr is long, and has colours in a terminal.
+        return python_value(f"{type(value).__name__}(...)", fingerprint(value))
     return python_value(checks.without_addresses(" ".join(repr(value).split())), fingerprint(value))
 
 

@@ -1,16 +1,19 @@
 """A policy and a state-value function: the networks of an on-policy agent."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax import struct
 
 from purerl.core import checks
+from purerl.core.agent import TrainState
 from purerl.core.config import Config
 from purerl.core.env import EnvSpec
+from purerl.core.families import OnPolicyConfig
+from purerl.core.rollout import Rollout, Row, recorded
 from purerl.core.spaces import Box, Discrete, Space
 from purerl.core.standard_spaces import AMOUNTS, CHOICES, split_action
 from purerl.networks.distributions import (
@@ -21,82 +24,130 @@ from purerl.networks.distributions import (
     Joint,
     MultiCategorical,
 )
-from purerl.networks.mlp import MLP
-from purerl.networks.recurrent import RecurrentEncoder, is_recurrent
-from purerl.networks.roles import Networks, Params, check_size, describe, hidden_layers
+from purerl.networks.inputs import over_batch
+from purerl.networks.network import Params, check_size, describe
+from purerl.networks.roles import Networks
 from purerl.networks.views import Features
 from purerl.ops.actions import from_env_units, to_env_units
 from purerl.ops.masks import forbid
+from purerl.ops.next_values import next_values
 
 # A squashing reaches its bounds only at infinity.
 _NEARLY_1 = 0.999
 
 
-class GaussianForm(NamedTuple):
-    """For continuous actions. A `deviation` of None is learned."""
+class Prediction(struct.PyTreeNode):
+    """What the networks make of one stored transition.
 
-    deviation: Any = None
-    squash_mean: bool = False
+    Attributes:
+        log_prob: Of the action that was taken.
+        entropy: Of the policy.
+        value: The critic's output, in its own units.
+        distribution: The policy's, with `log_prob`, `entropy`, `mode` and `sample`. This and the
+            two below are None in `Sample.old`.
+        features: What the `actor` and the `critic` get from any encoder, and the action `mask`.
+        networks: Bound to the parameters, so that a loss can `call` any of them.
+    """
+
+    log_prob: jax.Array
+    entropy: jax.Array
+    value: jax.Array
+    distribution: Any = None
+    features: Any = None
+    networks: Any = None
+
+    @property
+    def params(self) -> Params:
+        """All of the state's, by role. The gradient reaches those that are being trained."""
+        return self.networks.params
 
 
-class ActorCritic(Networks):
-    """`cell` is the kind and the size of a built-in recurrent layer, if there is one."""
+class Sample(struct.PyTreeNode):
+    """One stored transition, ready for a loss.
+
+    Attributes:
+        row: Its fields in the rollout.
+        old: The prediction of the networks that collected it.
+        advantage: Normalised over the rollout, if `normalize_advantages` is on.
+        target: For the critic, in its own units.
+    """
+
+    row: Row
+    old: Prediction
+    advantage: jax.Array
+    target: jax.Array
+
+
+class Actor(Networks):
+    """A stochastic policy for any action space.
+
+    Args:
+        cfg: The agent's config.
+        spec: The environment's spaces.
+        deviation: The standard deviation of continuous actions. None learns it.
+        squash_mean: End the built-in actor with a tanh.
+        initialization: Of the built-in actor, as for `MLP`.
+    """
 
     def __init__(
         self,
         cfg: Config,
         spec: EnvSpec,
-        critic: MLP,
-        cell: tuple[str, int] | None,
-        form: GaussianForm | None = None,
+        *,
+        deviation: Any = None,
+        squash_mean: bool = False,
+        initialization: str = "orthogonal",
     ) -> None:
         self._choices, self._box = split_action(spec.action_space)
-        self._deviation, squashed = form or GaussianForm()
-        if self._choices and (squashed or (self._deviation is not None and self._box is None)):
+        if self._choices and (squash_mean or (deviation is not None and self._box is None)):
             raise ValueError(
                 f"The action space is {spec.action_space}; leave out fixed_deviation and "
                 "squash_mean, which are for continuous actions."
             )
-        self._cell, self._logits = cell, sum(self._choices)
-        self.output_size = self._logits + (math.prod(self._box.shape) if self._box else 0)
-        actor = MLP(*hidden_layers(cfg), self.output_size, 0.01, critic.initialization)
-        super().__init__(cfg, spec, {"actor": actor.clone(squashed=squashed), "critic": critic})
+        super().__init__(cfg, spec)
+        self._deviation, self._logits = deviation, sum(self._choices)
+        self._size = self._logits + (math.prod(self._box.shape) if self._box else 0)
+        form = {"output_gain": 0.01, "initialization": initialization, "squashed": squash_mean}
+        actor = self.mlp(self._size, **form)
+        self.add("actor", actor, lambda features: (features.actor,), check=self._check_actor)
 
-    @property
-    def has_raw_actions(self) -> bool:
-        """Whether a draw differs from the action that is made of it."""
-        return self._box is not None
+    def act(
+        self, state: TrainState, memory: Any, row: Row, key: jax.Array, *, greedy: bool = False
+    ) -> tuple[Any, Row]:
+        """An agent's `act`. It records the actor's output and its draw, for the update."""
 
-    def policy(
-        self, params: Params, actor_output: Any, mask: jax.Array | None
-    ) -> ActionDistribution:
-        """`actor_output` is logits, means, logits and then means, or a user's distribution."""
-        if not checks.is_array(actor_output):
-            if mask is None:
-                return FromDistrax(actor_output)
-            actor_output = actor_output.logits
+        def choose(bound: Actor, features: Features, key: jax.Array) -> Row:
+            output = bound._look(features)
+            policy = bound.policy(features, output)
+            raw_action = policy.mode() if greedy else policy.sample(key)
+            fields = {"actor_output": output} if checks.is_array(output) else {}
+            if self._box is not None:
+                fields["raw_action"] = raw_action
+            return fields | {"action": self._action(policy, raw_action)}
+
+        keys = jax.random.split(key, len(jax.tree.leaves(row["obs"])[0]))
+        return self.for_each_env(choose, state, memory, row, keys)
+
+    def policy(self, features: Features, output: Any = None) -> ActionDistribution:
+        """`output` is the actor's where known: logits, means, both, or a user's distribution."""
+        output = self.call("actor", features.actor) if output is None else output
+        if not checks.is_array(output):
+            if features.mask is None:
+                return FromDistrax(output)
+            output = output.logits
         if self._box is None:
-            return self._categorical(actor_output.ravel(), mask)
+            return self._categorical(output.ravel(), features.mask)
         if not self._choices:
-            return self._gaussian(params, actor_output.reshape(self._box.shape))
-        logits, means = jnp.split(actor_output.ravel(), [self._logits])
-        return Joint(
-            {CHOICES: self._categorical(logits, mask), AMOUNTS: self._gaussian(params, means)}
-        )
+            return self._gaussian(output.reshape(self._box.shape))
+        logits, means = jnp.split(output.ravel(), [self._logits])
+        choices = self._categorical(logits, features.mask)
+        return Joint({CHOICES: choices, AMOUNTS: self._gaussian(means)})
 
-    def action(self, policy: ActionDistribution, raw_action: Any) -> Any:
-        """A draw, in the units of the action space."""
+    def log_prob(self, features: Features, action: Any) -> jax.Array:
+        """Of an action in the environment's units, such as an expert's."""
+        policy = self.policy(features)
 
-        def convert(part: Space, x: jax.Array) -> jax.Array:
-            return to_env_units(part, x) if isinstance(part, Box) else x.astype(part.dtype)
-
-        action = policy.squash(raw_action) if self.has_raw_actions else raw_action
-        return jax.tree.map(convert, self.spec.action_space, action)
-
-    def raw_action(self, policy: ActionDistribution, action: Any) -> Any:
-        """The draw that gives an action."""
-
-        def convert(part: Space, x: jax.Array) -> jax.Array:
+        def as_draw(part: Space, x: jax.Array) -> jax.Array:
             if not isinstance(part, Box):
                 return x
             x = from_env_units(part, x)
@@ -105,11 +156,20 @@ class ActorCritic(Networks):
                 return policy.unsquash(jnp.where(part.bounded, inside, x))
             return x
 
-        return jax.tree.map(convert, self.spec.action_space, action)
+        return policy.log_prob(jax.tree.map(as_draw, self.spec.action_space, action))
 
-    def value(self, params: Params, memory: Any, features: Features) -> tuple[Any, jax.Array]:
-        memory, value = self.run("critic", params, memory, features.critic)
-        return memory, value.reshape(()).astype(jnp.float32)
+    def _look(self, features: Features) -> Any:
+        """The actor's output. A recurrent critic must see each observation too."""
+        if "critic" in self.recurrent_roles:
+            self.call("critic", features.critic)
+        return self.call("actor", features.actor)
+
+    def _action(self, policy: ActionDistribution, raw_action: Any) -> Any:
+        def convert(part: Space, x: jax.Array) -> jax.Array:
+            return to_env_units(part, x) if isinstance(part, Box) else x.astype(part.dtype)
+
+        action = raw_action if self._box is None else policy.squash(raw_action)
+        return jax.tree.map(convert, self.spec.action_space, action)
 
     def _categorical(self, logits: jax.Array, mask: jax.Array | None) -> ActionDistribution:
         if isinstance(self.spec.action_space, Discrete):
@@ -119,73 +179,122 @@ class ActorCritic(Networks):
         allowed = map(forbid, jnp.split(logits, edges), masks)
         return MultiCategorical(tuple(map(Categorical, allowed)))
 
-    def _gaussian(self, params: Params, mean: jax.Array) -> ActionDistribution:
+    def _gaussian(self, mean: jax.Array) -> ActionDistribution:
         if self._deviation is None:
-            return Gaussian(mean, params["actor"]["log_deviation"])
+            return Gaussian(mean, self.params["actor"]["log_deviation"])
         return Gaussian(mean, jnp.full(mean.shape, jnp.log(self._deviation), jnp.float32))
 
-    def _encoder(self, cfg: Config) -> nn.Module | None:
-        encoder = super()._encoder(cfg)
-        if self._cell is None:
-            return encoder
-        if encoder is not None and is_recurrent(encoder):
-            raise ValueError("recurrent is set, and networks['encoder'] is recurrent; keep one.")
-        return RecurrentEncoder(encoder, *self._cell, hidden_layers(cfg)[1], cfg.compute_dtype)
-
-    def _init_role(self, role: str, key: jax.Array, features: Features) -> Params:
-        output, params = self._init_module(role, key, getattr(features, role))
-        if role == "critic":
-            check_size(role, output, 1, "one number")
-            return params
-        self._check_actor(output, key)
-        logits = output if checks.is_array(output) else getattr(output, "logits", ())
-        if features.mask is not None and np.size(logits) != self.output_size:
-            raise ValueError(
-                f"networks['actor'] returns {describe(output)}, which cannot be masked; "
-                f"return {self.output_size} logits."
-            )
-        if self._deviation is not None:
-            if not checks.is_array(output):
+    def _check_actor(self, output: Any) -> Params | None:
+        returns, space = f"networks['actor'] returns {describe(output)}", self.spec.action_space
+        if not self._fits(output):
+            if not isinstance(space, Space):
                 raise ValueError(
-                    f"networks['actor'] returns {describe(output)}, which has its own deviation; "
-                    "return means, or leave out fixed_deviation."
+                    f"{returns}, and the action has choices and amounts; return {self._logits} "
+                    f"logits and then {self._size - self._logits} means."
                 )
-        elif self._box is not None and checks.is_array(output):
-            params["log_deviation"] = jnp.zeros(self._box.shape, jnp.float32)
-        return params
-
-    def _check_actor(self, output: Any, key: jax.Array) -> None:
-        space = self.spec.action_space
+            raise ValueError(
+                f"{returns}, and the action space is {space}; return {self._size} "
+                f"{'means' if self._box else 'logits'} or a distrax distribution over one action."
+            )
         if checks.is_array(output):
-            fits = output.size == self.output_size
-        else:
-            draw = output.sample(seed=key) if hasattr(output, "log_prob") else None
-            fits = (
-                draw is not None
-                and isinstance(space, Space)
-                and draw.shape == space.shape
-                and jnp.issubdtype(draw.dtype, jnp.floating) == isinstance(space, Box)
-                and set(self._choices)
-                <= {getattr(output, "num_categories", n) for n in self._choices}
-            )
-        if not fits and not isinstance(space, Space):
+            if self._box is None or self._deviation is not None:
+                return None
+            return {"log_deviation": jnp.zeros(self._box.shape, jnp.float32)}
+        policy = FromDistrax(output)
+        try:
+            policy.entropy(policy.mode())
+        except NotImplementedError as error:
             raise ValueError(
-                f"networks['actor'] returns {describe(output)}, and the action has choices and "
-                f"amounts; return {self._logits} logits and then "
-                f"{self.output_size - self._logits} means."
-            )
-        if not fits:
+                f"{returns}; return a distribution that has an entropy and a mode, or a "
+                f"transformation of one. {error}"
+            ) from None
+        if self.view.has_mask and np.size(getattr(output, "logits", ())) != self._size:
+            raise ValueError(f"{returns}, which cannot be masked; return {self._size} logits.")
+        if self._deviation is not None:
             raise ValueError(
-                f"networks['actor'] returns {describe(output)}, and the action space is {space}; "
-                f"return {self.output_size} {'means' if isinstance(space, Box) else 'logits'} "
-                "or a distrax distribution over one action."
+                f"{returns}, which has its own deviation; return means, or leave out "
+                "fixed_deviation."
             )
-        if not checks.is_array(output):
-            policy = FromDistrax(output)
-            try:
-                policy.entropy(policy.mode())
-            except NotImplementedError as error:
-                raise ValueError(
-                    f"networks['actor'] returns {describe(output)}; return a distribution that "
-                    f"has an entropy and a mode, or a transformation of one. {error}"
-                ) from None
+        return None
+
+    def _fits(self, output: Any) -> bool:
+        if checks.is_array(output):
+            return output.size == self._size
+        space, choices = self.spec.action_space, set(self._choices)
+        draw = output.sample(seed=jax.random.key(0)) if hasattr(output, "log_prob") else None
+        return (
+            draw is not None
+            and isinstance(space, Space)
+            and draw.shape == space.shape
+            and jnp.issubdtype(draw.dtype, jnp.floating) == isinstance(space, Box)
+            and choices <= {getattr(output, "num_categories", n) for n in choices}
+        )
+
+
+class ActorCritic(Actor):
+    """An `Actor` and a critic of states. The value of several critics is their mean.
+
+    `spectral_norm` is for the built-in critic, and `actor` has the other arguments of `Actor`.
+    """
+
+    cfg: OnPolicyConfig
+
+    def __init__(
+        self, cfg: OnPolicyConfig, spec: EnvSpec, *, spectral_norm: bool = False, **actor: Any
+    ) -> None:
+        super().__init__(cfg, spec, initialization=cfg.initialization, **actor)
+        sizes = cfg.hidden_sizes if cfg.critic_hidden_sizes is None else cfg.critic_hidden_sizes
+        form = {"initialization": cfg.initialization, "spectral_norm": spectral_norm}
+        self.add(
+            "critic",
+            self.mlp(1, hidden_sizes=sizes, **form),
+            ensemble=cfg.num_critics if cfg.num_critics > 1 else None,
+            check=lambda output: check_size("critic", output, 1, "one number"),
+        )
+        if cfg.critic_epochs and ("encoder" in self.roles or self.recurrent_roles):
+            raise ValueError(
+                f"critic_epochs is {cfg.critic_epochs}, which trains the critic apart; "
+                "use no encoder and no memory, or leave it out."
+            )
+
+    def predict(self, features: Features, row: Row, output: Any = None) -> Prediction:
+        """Of one row of a rollout. With several critics, `value` has an entry for each."""
+        policy = self.policy(features, output)
+        action = recorded(row, "action" if self._box is None else "raw_action")
+        scalars = policy.log_prob(action), policy.entropy(action), self._values(features)
+        return Prediction(*scalars, policy, features, self)
+
+    def critic(self, state: TrainState, obs: Any) -> jax.Array:
+        """Its output for one observation or a batch, each taken as an episode's first."""
+        return over_batch(
+            lambda obs: self.bind(state)._value(obs), self.spec.observation_space, obs
+        )
+
+    def recall(self, state: TrainState, rollout: Rollout) -> tuple[Prediction, jax.Array]:
+        """For each row: the prediction of the networks that acted, and the critic at `next_obs`."""
+
+        def predict(row: Row) -> Prediction:
+            bound = self.as_it_acted(state, row)
+            old = bound.predict(bound.features(row["obs"]), row, row.get("actor_output"))
+            return Prediction(old.log_prob, old.entropy, _mean(old.value))
+
+        def next_value(row: Row) -> jax.Array:
+            bound = self.as_it_acted(state, row)
+            bound._look(bound.features(row["obs"]))
+            return bound._value(row["next_obs"])
+
+        old = jax.vmap(jax.vmap(predict))(rollout.fields())
+        if self.recurrent_roles:
+            return old, jax.vmap(jax.vmap(next_value))(rollout.fields())
+        return old, next_values(self.critic, state, rollout, old.value)
+
+    def _value(self, obs: Any) -> jax.Array:
+        return _mean(self._values(self.features(obs)))
+
+    def _values(self, features: Features) -> jax.Array:
+        shape = () if self.cfg.num_critics == 1 else (self.cfg.num_critics,)
+        return self.call("critic", features.critic).reshape(shape).astype(jnp.float32)
+
+
+def _mean(values: jax.Array) -> jax.Array:
+    return values.mean() if values.ndim else values

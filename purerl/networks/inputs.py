@@ -8,25 +8,8 @@ import jax
 import jax.numpy as jnp
 
 from purerl.core import checks
-from purerl.core.agent import TrainState
 from purerl.core.spaces import Box, Discrete, ObservationSpace, Space
 from purerl.ops.moments import Moments
-
-
-def obs_normalizers(space: ObservationSpace, wanted: bool) -> dict[str, Any]:
-    """The start of a state's `normalizers`: moments for each Box. Categories have none."""
-
-    def empty(part: Space) -> Moments | None:
-        return Moments.empty(part.shape) if isinstance(part, Box) else None
-
-    return {"obs": jax.tree.map(empty, space)} if wanted else {}
-
-
-def having_seen(state: TrainState, obs: Any, valid: jax.Array) -> TrainState:
-    """With the valid observations taken into its normaliser."""
-    space, moments = state.spec.observation_space, state.normalizers["obs"]
-    moments = jax.tree.map(lambda _, m, x: m and m.update(x, valid), space, moments, obs)
-    return state.replace(normalizers=state.normalizers | {"obs": moments})
 
 
 def network_input(space: ObservationSpace, moments: Any, obs: Any) -> Any:

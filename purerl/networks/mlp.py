@@ -27,6 +27,8 @@ class MLP(nn.Module):
         spectral_norm: Divide the weights of a last layer of width 1 by their length.
         layer_norm: Normalise each hidden layer before its activation.
         squashed: End with a tanh.
+        dueling: The outputs for each action, if they are to be a state's value plus centred
+            advantages (Wang et al. 2016). 0 is off.
         compute_dtype: What the layers multiply in: "float32" or "bfloat16".
     """
 
@@ -38,6 +40,7 @@ class MLP(nn.Module):
     spectral_norm: bool = False
     layer_norm: bool = False
     squashed: bool = False
+    dueling: int = 0
     compute_dtype: str = "float32"
 
     @nn.compact
@@ -63,14 +66,14 @@ class MLP(nn.Module):
 
     @nn.nowrap
     def _finish(self, x: jax.Array) -> jax.Array:
+        if self.dueling:
+            by_action = x.reshape(-1, self.dueling) if self.dueling > 1 else x
+            value, advantages = by_action[0], by_action[1:]
+            return (value + advantages - advantages.mean(0)).ravel()
         return jnp.tanh(x) if self.squashed else x
 
-    @nn.nowrap
-    def _last_width(self) -> int:
-        return self.output_size
-
     def _make_layers(self, input_size: int) -> None:
-        shapes = list(pairwise((input_size, *self.hidden_sizes, self._last_width())))
+        shapes = list(pairwise((input_size, *self.hidden_sizes, self.output_size + self.dueling)))
         for index, (kernel, bias) in enumerate(self._draw(self.make_rng("params"), shapes)):
             self.put_variable("params", f"Dense_{index}", {"kernel": kernel, "bias": bias})
 
@@ -83,16 +86,3 @@ class MLP(nn.Module):
         gains = [gain] * len(self.hidden_sizes) + [self.output_gain]
         kernels = zip(gains, draw(key, shapes), strict=True)
         return [(gain * kernel, jnp.zeros_like(kernel[0])) for gain, kernel in kernels]
-
-
-class DuelingMLP(MLP):
-    """Action values as a state's value plus centred advantages (Wang et al. 2016)."""
-
-    @nn.nowrap
-    def _finish(self, x: jax.Array) -> jax.Array:
-        value, advantages = x[0], x[1:]
-        return value + advantages - advantages.mean()
-
-    @nn.nowrap
-    def _last_width(self) -> int:
-        return 1 + self.output_size

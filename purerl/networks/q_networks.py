@@ -1,7 +1,7 @@
 """Action values: of every discrete action at once, or of one continuous action with its actor."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -12,11 +12,13 @@ from purerl.core import checks
 from purerl.core.agent import TrainState
 from purerl.core.config import Config
 from purerl.core.env import EnvSpec
+from purerl.core.families import OffPolicyConfig
 from purerl.core.spaces import Box, Discrete
+from purerl.networks.critic_heads import CategoricalHead, CriticHead, QuantileHead, ScalarHead
 from purerl.networks.distributions import ActionDistribution, FromDistrax, Gaussian, Squashed
 from purerl.networks.inputs import batch_shape, over_batch
-from purerl.networks.mlp import MLP, DuelingMLP
-from purerl.networks.roles import Networks, Params, check_size, describe, hidden_layers
+from purerl.networks.network import Params, check_size, describe
+from purerl.networks.roles import Networks
 from purerl.networks.views import Features
 from purerl.ops.actions import from_env_units
 from purerl.ops.masks import forbid
@@ -25,41 +27,49 @@ _LOG_DEVIATION_RANGE = (-5.0, 2.0)
 
 
 class QNetworks(Networks):
-    """`q` and `greedy` take the features of one observation."""
+    """What `DiscreteQ` and `ContinuousQ` have in common. A continuous action is from -1 to 1.
 
-    def __init__(self, cfg: Config, spec: EnvSpec, built_in: Mapping[str, MLP]) -> None:
-        super().__init__(cfg, spec, built_in)
-        for role in self.recurrent_roles:
-            raise ValueError(
-                f"networks[{role!r}] is recurrent, and {type(cfg).__name__} learns from single "
-                "transitions; use PPOConfig or A2CConfig."
-            )
-        groups = {frozenset(self.view.entries(role)) for role in ("actor", "critic")}
-        if {"encoder", "actor"} <= set(self.roles) and len(groups) > 1:
-            raise ValueError(
-                f"obs_groups is {dict(spec.obs_groups) | dict(cfg.obs_groups)}, and in "
-                f"{type(cfg).__name__} only the critic trains the encoder; give both the same "
-                "entries, or use no encoder."
-            )
+    Attributes:
+        head: The config's `critic_head`, or else a scalar one.
+    """
 
-    def features(self, params: Params, obs_moments: Any, obs: Any) -> Features:
-        return self.encode(params, None, self.view(obs_moments, obs))[1]
+    def __init__(self, cfg: Config, spec: EnvSpec) -> None:
+        super().__init__(cfg, spec)
+        self.head = _head_of(cfg)
 
-    def q(self, params: Params, features: Features, action: jax.Array) -> jax.Array:
+    def outputs(self, features: Features, action: jax.Array) -> jax.Array:
+        """Each critic's output for the action, as `[num_critics, *head.shape]`."""
         raise NotImplementedError
 
-    def greedy(self, params: Params, features: Features) -> jax.Array:
+    def greedy(self, features: Features) -> jax.Array:
         raise NotImplementedError
+
+    def q(self, features: Features, action: jax.Array) -> jax.Array:
+        """Each critic's value of the action."""
+        return self.head.mean(self.outputs(features, action))
+
+    def lowest(self, features: Features, action: jax.Array) -> jax.Array:
+        """The output of the critic that values the action least."""
+        outputs = self.outputs(features, action)
+        return outputs[self.head.mean(outputs).argmin()] if self.head.shape else outputs.min()
+
+    def critic_loss(self, transition: Any, target: jax.Array) -> tuple[jax.Array, dict[str, Any]]:
+        """The head's loss on one `Transition`, summed over the critics, and what to log of it."""
+        outputs = self.outputs(self.features(transition.obs), transition.action)
+        loss = transition.weight * self.head.loss(outputs, target).sum()
+        q, wanted = self.head.mean(outputs), self.head.target_mean(target)
+        logged = {"value_loss": loss, "q_value": q.mean(), "q_target": wanted}
+        return loss, logged | {"priority": jnp.abs(q - wanted).mean()}
 
     def value(self, state: TrainState, obs: Any, action: Any = None) -> jax.Array:
         """An agent's `value`: the lowest critic's, of the action given or else the greedy one."""
         space: Any = self.spec.action_space
-        params = state.params
 
         def value_of(obs: Any, action: Any) -> jax.Array:
-            features = self.features(params, state.normalizers.get("obs"), obs)
-            action = self.greedy(params, features) if action is None else action
-            value = self.q(params, features, action).min()
+            bound = self.bind(state)
+            features = bound.features(obs)
+            action = bound.greedy(features) if action is None else action
+            value = bound.q(features, action).min()
             if isinstance(space, Discrete):
                 return jnp.where((action >= 0) & (action < space.n), value, jnp.nan)
             return value
@@ -72,57 +82,70 @@ class QNetworks(Networks):
             action = jnp.broadcast_to(action, shape)
         return over_batch(value_of, self.spec.observation_space, obs, action)
 
+    def _add_critic(
+        self, module: Any, inputs: Callable[[Features], Any], actions: int, wanted: str
+    ) -> None:
+        def check(output: Any) -> None:
+            each = f", as {self.head.shape[0]} outputs" if self.head.shape else ""
+            check_size("critic", output, actions * math.prod(self.head.shape), wanted + each)
+
+        count = self.cfg.num_critics
+        self.add("critic", module, inputs, ensemble=count if count > 1 else None, check=check)
+        for role in set(self.recurrent_roles) - {"encoder"}:
+            raise ValueError(
+                f"networks[{role!r}] is recurrent, and {type(self.cfg).__name__} keeps memory in "
+                "its encoder alone; set recurrent='gru', or make networks['encoder'] recurrent."
+            )
+
 
 class DiscreteQ(QNetworks):
-    """A critic that gives a value for each action. It acts, so it sees the actor's entries."""
+    """A critic with an output for each action. It acts, so it sees the actor's entries.
 
-    def __init__(
-        self, cfg: Config, spec: EnvSpec, *, dueling: bool = False, layer_norm: bool = False
-    ) -> None:
+    `fields` are for the built-in `MLP`, such as `dueling` and `layer_norm`.
+    """
+
+    def __init__(self, cfg: Config, spec: EnvSpec, *, dueling: bool = False, **fields: Any) -> None:
         if not isinstance(spec.action_space, Discrete):
             raise ValueError(
                 f"The action space is {spec.action_space}, and {type(cfg).__name__} takes Discrete "
                 "actions; use SACConfig or PPOConfig for a Box, or number the actions in a Wrapper."
             )
-        self.size = spec.action_space.n
-        module = DuelingMLP if dueling else MLP
-        critic = module(
-            *hidden_layers(cfg), self.size, initialization="lecun", layer_norm=layer_norm
-        )
         if "critic" in cfg.obs_groups:
             raise ValueError(
                 f"obs_groups has 'critic', and {type(cfg).__name__}'s one network also acts; "
                 "name its entries under 'actor'."
             )
-        super().__init__(cfg, spec, {"critic": critic})
+        super().__init__(cfg, spec)
+        self.size, each = spec.action_space.n, math.prod(self.head.shape)
+        critic = self.mlp(self.size * each, dueling=each * dueling, **fields)
+        wanted = f"a value for each of the {self.size} actions"
+        self._add_critic(critic, lambda features: (features.actor,), self.size, wanted)
 
-    def q_values(self, params: Params, features: Features) -> jax.Array:
-        """Minus infinity for a forbidden action."""
-        return forbid(self._unmasked(params, features), features.mask)
+    def q_values(self, features: Features) -> jax.Array:
+        """For each action, the lowest critic's value. Minus infinity forbids it."""
+        return forbid(self.head.mean(self._by_action(features)).min(0), features.mask)
 
-    def q(self, params: Params, features: Features, action: jax.Array) -> jax.Array:
+    def outputs(self, features: Features, action: jax.Array) -> jax.Array:
         # Not an index, whose gradient is a scatter.
-        return jnp.where(jnp.arange(self.size) == action, self._unmasked(params, features), 0).sum()
+        is_taken = (jnp.arange(self.size) == action).reshape(-1, *[1] * len(self.head.shape))
+        return jnp.where(is_taken, self._by_action(features), 0).sum(1)
 
-    def greedy(self, params: Params, features: Features) -> jax.Array:
-        return self.q_values(params, features).argmax().astype(jnp.int32)
+    def greedy(self, features: Features) -> jax.Array:
+        return self.q_values(features).argmax().astype(jnp.int32)
 
-    def _unmasked(self, params: Params, features: Features) -> jax.Array:
-        return self._apply("critic", params["critic"], features.actor).ravel().astype(jnp.float32)
-
-    def _init_role(self, role: str, key: jax.Array, features: Features) -> Params:
-        output, params = self._init_module(role, key, features.actor)
-        check_size(role, output, self.size, f"a value for each of the {self.size} actions")
-        return params
+    def _by_action(self, features: Features) -> jax.Array:
+        output = self.call("critic", features.actor)
+        return output.reshape(-1, self.size, *self.head.shape).astype(jnp.float32)
 
 
 class ContinuousQ(QNetworks):
-    """A deterministic actor, and one critic or twins. Actions are on the [-1, 1] scale.
+    """An actor, and critics of an observation and an action.
 
-    The parameters of twins are stacked along a first axis.
+    A `stochastic` actor has a `policy` whose draws are squashed by a tanh. Any other has one
+    `action`.
     """
 
-    def __init__(self, cfg: Config, spec: EnvSpec, *, twins: bool) -> None:
+    def __init__(self, cfg: Config, spec: EnvSpec, *, stochastic: bool = False) -> None:
         space = spec.action_space
         if not isinstance(space, Box):
             raise ValueError(
@@ -135,94 +158,75 @@ class ContinuousQ(QNetworks):
                 "every entry; set action_space = purerl.Box(low, high, shape) in a Wrapper, or "
                 "for a simulator outside JAX, env_options={'action_bounds': (-1, 1)}."
             )
-        self.shape, self.size, self.twins = space.shape, math.prod(space.shape), twins
-        self._has_users_actor = "actor" in cfg.networks
-        critic = MLP(*hidden_layers(cfg), 1, initialization="lecun")
-        super().__init__(cfg, spec, {"actor": self._built_in_actor(cfg), "critic": critic})
+        super().__init__(cfg, spec)
+        groups = {frozenset(self.view.entries(role)) for role in ("actor", "critic")}
+        if "encoder" in self.roles and len(groups) > 1:
+            raise ValueError(
+                f"obs_groups is {dict(spec.obs_groups) | dict(cfg.obs_groups)}, and in "
+                f"{type(cfg).__name__} only the critic trains the encoder; give both the same "
+                "entries, or use no encoder."
+            )
+        self.shape, self.size, self._is_stochastic = space.shape, math.prod(space.shape), stochastic
+        actor = self.mlp(2 * self.size) if stochastic else self.mlp(self.size, squashed=True)
+        self.add("actor", actor, lambda features: (features.actor,), check=self._check_actor)
+        self._add_critic(
+            self.mlp(math.prod(self.head.shape)),
+            lambda features: (features.critic, jnp.zeros(self.shape, "float32")),
+            1,
+            "one number",
+        )
 
-    def q(self, params: Params, features: Features, action: jax.Array) -> jax.Array:
-        """A vector with each critic's value."""
-        critics = params["critic"]
-        if not self.twins:
-            return self._q(critics, features, action)[None]
-        # Shared inputs would have XLA transpose between the first layer and the second.
-        inputs = jax.tree.map(lambda x: jnp.broadcast_to(x, (2, *x.shape)), (features, action))
-        return jax.vmap(self._q)(critics, *inputs)
+    def outputs(self, features: Features, action: jax.Array) -> jax.Array:
+        output = self.call("critic", features.critic, action)
+        return output.reshape(-1, *self.head.shape).astype(jnp.float32)
 
-    def first_q(self, params: Params, features: Features, action: jax.Array) -> jax.Array:
-        critic = jax.tree.map(lambda x: x[0], params["critic"]) if self.twins else params["critic"]
-        return self._q(critic, features, action)
+    def first_q(self, features: Features, action: jax.Array) -> jax.Array:
+        """The first critic's value, without computing the others'."""
+        output = self.by_role["critic"].first(self.params["critic"], features.critic, action)
+        return self.head.mean(output.reshape(self.head.shape).astype(jnp.float32))
 
-    def greedy(self, params: Params, features: Features) -> jax.Array:
-        return self.bounded_action(params, features)[0]
+    def greedy(self, features: Features) -> jax.Array:
+        if not self._is_stochastic:
+            return self.action(features)[0]
+        policy = self.policy(features)
+        return policy.squash(policy.mode())
 
-    def bounded_action(self, params: Params, features: Features) -> tuple[jax.Array, Any]:
+    def action(self, features: Features) -> tuple[jax.Array, Any]:
         """The action, and the squared distance by which a user's actor overshot the bounds."""
-        output = self._apply("actor", params["actor"], features.actor)
-        output = output.reshape(self.shape).astype(jnp.float32)
-        if not self._has_users_actor:
+        output = self.call("actor", features.actor).reshape(self.shape).astype(jnp.float32)
+        if "actor" not in self.cfg.networks:
             return output, 0.0
         clipped = stop_gradient(jnp.clip(output, -1, 1))
         # The critic's gradient passes through the clip, or an actor beyond it would never return.
         return clipped + (output - stop_gradient(output)), jnp.square(output - clipped).sum()
 
-    def _q(self, critic: Any, features: Features, action: jax.Array) -> jax.Array:
-        value = self._apply("critic", critic, features.critic, action)
-        return value.reshape(()).astype(jnp.float32)
-
-    def _built_in_actor(self, cfg: Config) -> MLP:
-        return MLP(*hidden_layers(cfg), self.size, initialization="lecun", squashed=True)
-
-    def _init_role(self, role: str, key: jax.Array, features: Features) -> Params:
-        def init_critic(key: jax.Array) -> Params:
-            output, params = self._init_module(
-                role, key, features.critic, jnp.zeros(self.shape, "float32")
-            )
-            check_size(role, output, 1, "one number")
-            return params
-
-        if role == "actor":
-            return self._init_actor(key, features)
-        return jax.lax.map(init_critic, jax.random.split(key)) if self.twins else init_critic(key)
-
-    def _init_actor(self, key: jax.Array, features: Features) -> Params:
-        output, params = self._init_module("actor", key, features.actor)
-        check_size("actor", output, self.size, "an action in [-1, 1], by a tanh")
-        return params
-
-
-class SoftQ(ContinuousQ):
-    """Twin critics, and an actor whose draws are squashed into [-1, 1]."""
-
-    def __init__(self, cfg: Config, spec: EnvSpec) -> None:
-        super().__init__(cfg, spec, twins=True)
-
-    def policy(self, params: Params, features: Features) -> ActionDistribution:
-        output = self._apply("actor", params["actor"], features.actor)
+    def policy(self, features: Features) -> ActionDistribution:
+        output = self.call("actor", features.actor)
         if not checks.is_array(output):
             policy = FromDistrax(output)
             return policy if policy.bijectors else Squashed(policy)
         if output.size == self.size:
-            mean, log_deviation = output.reshape(self.shape), params["actor"]["log_deviation"]
+            mean, log_deviation = output.reshape(self.shape), self.params["actor"]["log_deviation"]
         else:
             mean, log_deviation = output.reshape(2, *self.shape)
         return Squashed(Gaussian(mean, jnp.clip(log_deviation, *_LOG_DEVIATION_RANGE)))
 
-    def greedy(self, params: Params, features: Features) -> jax.Array:
-        policy = self.policy(params, features)
-        return policy.squash(policy.mode())
+    def draw(self, features: Features, key: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """An action from `policy` and its log-probability, both differentiable."""
+        policy = self.policy(features)
+        raw_action = policy.sample(key)
+        return policy.squash(raw_action), policy.log_prob(raw_action)
 
-    def _built_in_actor(self, cfg: Config) -> MLP:
-        return MLP(*hidden_layers(cfg), 2 * self.size, initialization="lecun")
-
-    def _init_actor(self, key: jax.Array, features: Features) -> Params:
-        output, params = self._init_module("actor", key, features.actor)
+    def _check_actor(self, output: Any) -> Params | None:
+        if not self._is_stochastic:
+            check_size("actor", output, self.size, "an action in [-1, 1], by a tanh")
+            return None
         if checks.is_array(output):
-            fits = output.size in (self.size, 2 * self.size)
             if output.size == self.size:
-                params["log_deviation"] = jnp.zeros(self.shape, jnp.float32)
+                return {"log_deviation": jnp.zeros(self.shape, jnp.float32)}
+            fits = output.size == 2 * self.size
         else:
-            draw = output.sample(seed=key) if hasattr(output, "log_prob") else None
+            draw = output.sample(seed=jax.random.key(0)) if hasattr(output, "log_prob") else None
             fits = draw is not None and draw.shape == self.shape and draw.dtype.kind == "f"
         if not fits:
             raise ValueError(
@@ -230,4 +234,12 @@ class SoftQ(ContinuousQ):
                 f"{self.spec.action_space}; return {self.size} means, those followed by as many "
                 "log-deviations, or a distrax distribution over one action."
             )
-        return params
+        return None
+
+
+def _head_of(cfg: Config) -> CriticHead:
+    if not isinstance(cfg, OffPolicyConfig) or cfg.critic_head == "scalar":
+        return ScalarHead()
+    if cfg.critic_head == "quantile":
+        return QuantileHead(cfg.num_atoms)
+    return CategoricalHead(cfg.num_atoms, cfg.min_value, cfg.max_value)

@@ -18,15 +18,6 @@ _IN_BFLOAT16: dict[str, Any] = {
 }
 
 
-def is_recurrent(module: nn.Module) -> bool:
-    return hasattr(module, "initialize_carry")
-
-
-def first_memory(module: Any, x: Any) -> Any:
-    """What the module remembers as an episode begins, for inputs shaped like `x`."""
-    return module.initialize_carry(jax.random.key(0), jax.tree.map(jnp.shape, x))
-
-
 class RecurrentEncoder(nn.Module):
     """Any other encoder, a dense layer, and a GRU or an LSTM."""
 
@@ -37,8 +28,8 @@ class RecurrentEncoder(nn.Module):
     compute_dtype: str = "float32"
 
     @nn.compact
-    def __call__(self, memory: Any, obs: Any) -> tuple[Any, jax.Array]:
-        x = obs if self.before is None else self.before(obs)
+    def __call__(self, memory: Any, obs: Any, **mode: bool) -> tuple[Any, jax.Array]:
+        x = obs if self.before is None else self.before(obs, **mode)
         x = self.activation(
             MLP((), self.activation, self.size, compute_dtype=self.compute_dtype)(x)
         )

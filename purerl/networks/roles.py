@@ -1,86 +1,270 @@
-"""Flax modules by role, built in or the user's. What every agent's networks have in common."""
+"""An agent's networks by role, and calling them on one observation."""
 
-from collections.abc import Callable, Mapping
+import copy
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
 from purerl.core import checks, spaces
+from purerl.core.agent import TrainState
 from purerl.core.config import Config
 from purerl.core.env import EnvSpec
+from purerl.core.rollout import MEMORY, Row, recorded
 from purerl.networks.cnn import CNN
 from purerl.networks.mlp import MLP
-from purerl.networks.recurrent import first_memory, is_recurrent
+from purerl.networks.network import STATISTICS, Network, Params, batch_axes
+from purerl.networks.recurrent import RecurrentEncoder
 from purerl.networks.views import Features, View
-from purerl.ops.lanes import lane_by_lane_on_cpu
+from purerl.ops.lanes import for_each_row, lane_by_lane_on_cpu
 
-Params = dict[str, Any]
+_TIME = "purerl_time"
+
+
+class History(NamedTuple):
+    """An observation with those before it, as a replay buffer gives it to a recurrent encoder.
+
+    Attributes:
+        memory: Before the first observation that counts.
+        obs: On a first axis of time. The last is the present one.
+        counts: False for the padding before an episode's start.
+    """
+
+    memory: Any
+    obs: Any
+    counts: jax.Array
 
 
 class Networks:
-    """The `built_in` modules, unless the config replaces them. An encoder feeds all the others.
+    """Modules by role. Any encoder that the config asks for feeds all the others.
 
-    Memory is a dict with an entry for each recurrent role, or None if there is none.
+    `add` gives it its networks, and `init` their parameters. `bind` returns a copy that holds
+    parameters, on which `features` and `call` take one observation.
+
+    Attributes:
+        params: Of a bound copy, by role. Calls in training mode update their statistics.
+        memory: Of a bound copy, by recurrent role, or None. Each call moves it on.
     """
 
-    def __init__(self, cfg: Config, spec: EnvSpec, built_in: Mapping[str, MLP]) -> None:
-        known = ("encoder", *built_in)
-        for role in cfg.networks:
-            if role not in known:
-                raise ValueError(
-                    f"networks has the unknown role {role!r}. {checks.suggest(role, known)}"
-                )
-        self.spec, self.view = spec, View(cfg, spec)
-        own = {role: mlp.clone(compute_dtype=cfg.compute_dtype) for role, mlp in built_in.items()}
-        self.modules: dict[str, nn.Module] = {**own, **cfg.networks}
-        if (encoder := self._encoder(cfg)) is not None:
-            self.modules["encoder"] = encoder
-        self.roles = tuple(role for role in known if role in self.modules)
-        self.recurrent_roles = tuple(r for r in self.roles if is_recurrent(self.modules[r]))
+    params: Params
+    memory: Any
+    _moments: Any
+    _training: tuple[str, ...]
+    _key: jax.Array | None
+    _calls: tuple[str, ...]  # The roles that have taken a key so far.
+    _axes: tuple[str, ...]  # Those of the batch, by name.
+
+    def __init__(self, cfg: Config, spec: EnvSpec) -> None:
+        self.cfg, self.spec, self.view = cfg, spec, View(cfg, spec)
+        self.by_role: dict[str, Network] = {}
+        self._setups: dict[str, tuple[Callable[..., Any], Callable[..., Any] | None]] = {}
+        if (encoder := _encoder(cfg)) is not None:
+            self.by_role["encoder"] = Network("encoder", encoder)
+            self._setups["encoder"] = lambda seen: (seen.actor,), None
+
+    def add(
+        self,
+        role: str,
+        module: Any,
+        inputs: Callable[[Features], Sequence[Any]] = lambda features: (features.critic,),
+        *,
+        ensemble: int | None = None,
+        check: Callable[[Any], Params | None] | None = None,
+    ) -> None:
+        """One more network, which the config's `networks[role]` replaces if it has one.
+
+        Args:
+            role: Its name in the state's parameters, and in a dict of learning rates.
+            module: A linen or nnx module.
+            inputs: From the features of an observation to examples of its arguments.
+            ensemble: The number of copies, on a first axis of its output.
+            check: Gets an output, to refuse it. It may return further parameters for the role.
+        """
+        self.by_role[role] = Network(role, self.cfg.networks.get(role, module), ensemble)
+        self._setups[role] = inputs, check
+
+    def mlp(self, output_size: int, **fields: Any) -> MLP:
+        """The built-in network, with the config's layers. `fields` are those of `MLP`."""
+        cfg, fields = self.cfg, {"initialization": "lecun"} | fields
+        mlp = MLP(
+            cfg.hidden_sizes, activation_of(cfg), output_size, compute_dtype=cfg.compute_dtype
+        )
+        return mlp.clone(**fields)
+
+    @property
+    def roles(self) -> tuple[str, ...]:
+        return tuple(self.by_role)
+
+    @property
+    def recurrent_roles(self) -> tuple[str, ...]:
+        return tuple(role for role, network in self.by_role.items() if network.is_recurrent)
+
+    @property
+    def has_training_mode(self) -> bool:
+        return any(network.has_training_mode for network in self.by_role.values())
 
     def init(self, key: jax.Array) -> Params:
         """Parameters by role. Refuses a module whose output does not fit."""
         return lane_by_lane_on_cpu(self._init)(key)
 
-    def first_memory(self) -> Any:
-        """Of one environment, as its episode begins."""
+    def init_memory(self, num_envs: int) -> Any:
+        """An agent's `init_memory`."""
+        return jax.tree.map(lambda x: jnp.repeat(x[None], num_envs, 0), self._first_memory())
+
+    def bind(
+        self,
+        state: TrainState,
+        *,
+        target: bool = False,
+        memory: Any = None,
+        training: Sequence[str] = (),
+        key: jax.Array | None = None,
+    ) -> Self:
+        """A copy with the state's parameters and its normaliser of observations.
+
+        Args:
+            state: The agent's.
+            target: Take the target networks, for the roles that have one.
+            memory: Of one environment. None is that of an episode's start.
+            training: The roles whose modules are in training mode. Batch statistics then need a
+                `jax.vmap` with `axis_name="batch"` around the call.
+            key: For their dropout.
+        """
+        bound = copy.copy(self)
+        bound.params = state.params | (state.params["target"] if target else {})
+        bound.memory = self._first_memory() if memory is None else memory
+        bound._moments = state.normalizers.get("obs")
+        bound._training, bound._key, bound._calls = tuple(training), key, ()
+        bound._axes = batch_axes()
+        return bound
+
+    def as_it_acted(self, state: TrainState, row: Row) -> Self:
+        """`bind`, with the memory that they had before that row of a rollout."""
+        return self.bind(state, memory=recorded(row, MEMORY) if self.recurrent_roles else None)
+
+    def features(self, obs: Any) -> Features:
+        """What the actor and the critic get: a raw observation, normalised and encoded."""
+        if isinstance(obs, History):
+            return self._features_after(obs)
+        seen = self.view(self._moments, obs)
+        if "encoder" not in self.by_role:
+            return seen
+        return self.view.encoded(seen, self.call("encoder", seen.actor))
+
+    def call(self, role: str, *inputs: Any, train: bool | None = None) -> Any:
+        """A network's output. `train` overrules the mode in which its role was bound."""
+        if role not in self.by_role:
+            raise ValueError(f"There is no network {role!r}. {checks.suggest(role, self.roles)}")
+        network, params = self.by_role[role], self.params[role]
+        if network.is_recurrent:
+            inputs = self.memory[role], *inputs
+        if network.has_training_mode and (role in self._training if train is None else train):
+            output, params = network.train(params, self._next_key(role), self._axes, *inputs)
+            self.params = self.params | {role: params}
+        else:
+            output = network(params, *inputs)
+        if not network.is_recurrent:
+            return output
+        self.memory = self.memory | {role: output[0]}
+        return output[1]
+
+    def statistics(self) -> Params:
+        """Of a bound copy, by role: those of the networks in training mode, as they now are."""
+        own = {role: self.params[role] for role in self._training if role in self.by_role}
+        return {role: params[STATISTICS] for role, params in own.items() if STATISTICS in params}
+
+    def for_each_env(
+        self, step: Callable[..., Row], state: TrainState, memory: Any, row: Row, *beside: Any
+    ) -> tuple[Any, Row]:
+        """An agent's `act`, from `step(networks, features, *beside) -> fields` for one environment.
+
+        Memory is cleared where an episode begins, and is recorded as `agent_memory`.
+        """
+
+        def in_one(memory: Any, obs: Any, *beside: Any) -> tuple[Any, Row]:
+            bound = self.bind(state, memory=memory)
+            fields = step(bound, bound.features(obs), *beside)
+            return bound.memory, fields
+
+        if not self.recurrent_roles:
+            return memory, for_each_row(in_one)(None, row["obs"], *beside)[1]
+        before = jax.vmap(self._forget_if)(row["first"], memory)
+        after, fields = for_each_row(in_one)(before, row["obs"], *beside)
+        return after, fields | {MEMORY: before}
+
+    def along(self, step: Callable[..., Any], first: jax.Array, obs: Any, samples: Any) -> Any:
+        """`step(networks, features, sample)` at each time of one environment's rollout.
+
+        The encoder goes first, so that networks with no memory can take all times as one batch.
+        """
+        recurrent = set(self.recurrent_roles)
+        features = self._over_time(Networks.features, "encoder" in recurrent, first, obs)
+        return self._over_time(step, recurrent != {"encoder"}, first, features, samples)
+
+    def _features_after(self, history: History) -> Features:
+        def step(bound: Networks, obs: Any, counts: jax.Array) -> Features:
+            before, features = bound.memory, bound.features(obs)
+            bound.memory = jax.tree.map(partial(jnp.where, counts), bound.memory, before)
+            return features
+
+        own = copy.copy(self)
+        own.memory = history.memory
+        features = own._over_time(step, True, None, history.obs, history.counts)
+        if self._training:
+            self.params, self._calls = own.params, own._calls
+        return jax.tree.map(lambda x: x[-1], features)
+
+    def _over_time(self, step: Callable[..., Any], remembers: bool, first: Any, *rows: Any) -> Any:
+        length = len(jax.tree.leaves(rows)[0])
+        keys = None if self._key is None else jax.random.split(self._next_key(_TIME), length)
+
+        def once(memory: Any, row: Any) -> tuple[Any, Any]:
+            bound, (is_first, key, *inputs) = copy.copy(self), row
+            bound._key, bound.memory = key, memory
+            if not remembers:
+                bound._axes += (_TIME,)
+            elif is_first is not None:
+                bound.memory = self._forget_if(is_first, memory)
+            output = step(bound, *inputs)
+            return bound.memory, (output, bound.statistics())
+
+        if remembers:
+            outputs, statistics = jax.lax.scan(once, self.memory, (first, keys, *rows))[1]
+        else:
+            each = jax.vmap(lambda row: once(self.memory, row)[1], axis_name=_TIME)
+            outputs, statistics = each((first, keys, *rows))
+        # A running mean is linear, so this is one update by the mean of the times' statistics.
+        for role, own in jax.tree.map(_mean_over_time, statistics).items():
+            self.params = self.params | {role: self.params[role] | {STATISTICS: own}}
+        return outputs
+
+    def _next_key(self, role: str) -> jax.Array:
+        """A role's keys do not depend on which other roles are in training mode."""
+        if self._key is None:
+            raise ValueError(f"The {role} is in training mode, and has no key; bind it with one.")
+        own = jax.random.fold_in(self._key, 2**31 + (*self.roles, _TIME).index(role))
+        self._calls += (role,)
+        return jax.random.fold_in(own, self._calls.count(role))
+
+    def _forget_if(self, first: jax.Array, memory: Any) -> Any:
+        return jax.tree.map(partial(jnp.where, first), self._first_memory(), memory)
+
+    def _first_memory(self) -> Any:
         if not self.recurrent_roles:
             return None
         seen = features = self._blank_view()
-        if "encoder" in self.modules and self.recurrent_roles != ("encoder",):
-            init = partial(self._init_module, "encoder")
-            features = self.view.encoded(
-                seen, jax.eval_shape(init, jax.random.key(0), seen.actor)[0]
-            )
-        inputs = {"encoder": seen.actor, "actor": features.actor, "critic": features.critic}
+        if "encoder" in self.by_role and self.recurrent_roles != ("encoder",):
+            encoding = jax.eval_shape(self.by_role["encoder"].init, jax.random.key(0), seen.actor)
+            features = self.view.encoded(seen, encoding[0])
         return {
-            role: first_memory(self.modules[role], inputs[role]) for role in self.recurrent_roles
+            role: self.by_role[role].first_memory(
+                self._setups[role][0](seen if role == "encoder" else features)[0]
+            )
+            for role in self.recurrent_roles
         }
-
-    def encode(self, params: Params, memory: Any, seen: Features) -> tuple[Any, Features]:
-        if "encoder" not in self.modules:
-            return memory, seen
-        memory, encoding = self.run("encoder", params, memory, seen.actor)
-        return memory, self.view.encoded(seen, encoding)
-
-    def run(self, role: str, params: Params, memory: Any, x: Any) -> tuple[Any, Any]:
-        if role not in self.recurrent_roles:
-            return memory, self._apply(role, params[role], x)
-        own_memory, output = self._apply(role, params[role], memory[role], x)
-        return memory | {role: own_memory}, output
-
-    def _encoder(self, cfg: Config) -> nn.Module | None:
-        if cfg.conv_layers and "encoder" in cfg.networks:
-            raise ValueError("conv_layers and networks['encoder'] are both set; keep one.")
-        if cfg.conv_layers:
-            return CNN(cfg.conv_layers, hidden_layers(cfg)[1], cfg.compute_dtype, cfg.image_layout)
-        return cfg.networks.get("encoder")
-
-    def _apply(self, role: str, params: Any, *inputs: Any) -> Any:
-        return self.modules[role].apply({"params": params}, *inputs)
 
     def _blank_view(self) -> Features:
         return self.view(None, spaces.zeros(self.spec.observation_space))
@@ -88,64 +272,36 @@ class Networks:
     def _init(self, key: jax.Array) -> Params:
         features, params = self._blank_view(), {}
         for role, role_key in zip(self.roles, jax.random.split(key, len(self.roles)), strict=True):
+            inputs, check = self._setups[role]
+            output, params[role] = self.by_role[role].init(role_key, *inputs(features))
+            params[role] |= (check and check(output)) or {}
             if role == "encoder":
-                encoding, params[role] = self._init_module(role, role_key, features.actor)
-                features = self.view.encoded(features, encoding)
-            else:
-                params[role] = self._init_role(role, role_key, features)
+                features = self.view.encoded(features, output)
         return params
 
-    def _init_role(self, role: str, key: jax.Array, features: Features) -> Any:
-        raise NotImplementedError
 
-    def _init_module(self, role: str, key: jax.Array, *inputs: Any) -> tuple[Any, Params]:
-        module = self.modules[role]
-        try:
-            memory = [first_memory(module, inputs[0])] if role in self.recurrent_roles else []
-            output, variables = module.init_with_output(key, *memory, *inputs)
-        except Exception as error:
-            given = "one observation" + " and one action" * (len(inputs) - 1)
-            shapes = ", ".join(str(jax.tree.map(jnp.shape, x)) for x in inputs)
-            error.add_note(f"networks[{role!r}] is called on {given} with no batch axis: {shapes}.")
-            raise
-        if other := sorted(set(variables) - {"params"}):
-            raise ValueError(
-                f"networks[{role!r}] keeps {other[0]!r} beside its parameters, which nothing would "
-                "update; use layers without such state, such as nn.LayerNorm for nn.BatchNorm."
-            )
-        if memory:
-            output = _without_memory(role, output, memory[0])
-        return output, dict(variables.get("params", {}))
+def activation_of(cfg: Config) -> Callable[[jax.Array], jax.Array]:
+    return cfg.activation if callable(cfg.activation) else getattr(nn, cfg.activation)
 
 
-def _without_memory(role: str, output: Any, memory: Any) -> Any:
-    def form(tree: Any) -> Any:
-        return jax.tree.map(lambda x: f"{x.dtype}{list(x.shape)}", tree)
-
-    if not (isinstance(output, tuple) and len(output) == 2 and form(output[0]) == form(memory)):
+def _encoder(cfg: Config) -> Any:
+    encoder = cfg.networks.get("encoder")
+    if cfg.conv_layers and encoder is not None:
+        raise ValueError("conv_layers and networks['encoder'] are both set; keep one.")
+    if cfg.conv_layers:
+        encoder = CNN(cfg.conv_layers, activation_of(cfg), cfg.compute_dtype, cfg.image_layout)
+    if cfg.recurrent is None:
+        return encoder
+    if hasattr(encoder, "initialize_carry"):
+        raise ValueError("recurrent is set, and networks['encoder'] is recurrent; keep one.")
+    if not isinstance(encoder, nn.Module | None):
         raise ValueError(
-            f"networks[{role!r}] has initialize_carry, so it must return `memory, output`, "
-            f"with a memory like the first, which is {form(memory)}."
+            "recurrent is set, and networks['encoder'] is an nnx module; leave recurrent out, and "
+            "put an nnx.GRUCell and its initialize_carry in the encoder."
         )
-    return output[1]
+    size, activation = cfg.memory_size, activation_of(cfg)
+    return RecurrentEncoder(encoder, cfg.recurrent, size, activation, cfg.compute_dtype)
 
 
-def hidden_layers(cfg: Config) -> tuple[tuple[int, ...], Callable[[jax.Array], jax.Array]]:
-    activation = cfg.activation if callable(cfg.activation) else getattr(nn, cfg.activation)
-    return cfg.hidden_sizes, activation
-
-
-def check_size(role: str, output: Any, size: int, wanted: str) -> None:
-    if not checks.is_array(output) or output.size != size:
-        raise ValueError(
-            f"networks[{role!r}] returns {describe(output)}; "
-            f"return {wanted}, as from nn.Dense({size})."
-        )
-
-
-def describe(output: Any) -> str:
-    if checks.is_array(output):
-        return f"an array of shape {output.shape}"
-    if hasattr(output, "event_shape"):
-        return f"a {type(output).__name__} over shape {(*output.batch_shape, *output.event_shape)}"
-    return f"a {type(output).__name__}"
+def _mean_over_time(x: jax.Array) -> jax.Array:
+    return x.mean(0) if jnp.issubdtype(x.dtype, jnp.floating) else x[-1]

@@ -60,6 +60,10 @@ class View:
         masks = [jnp.asarray(x, bool) for x in _masks_in_order(self._actions, obs[MASK])]
         return Features(actor, critic, jnp.concatenate(masks, -1))
 
+    @property
+    def has_mask(self) -> bool:
+        return isinstance(self._space, Mapping) and MASK in self._space
+
     def entries(self, role: str) -> tuple[str, ...]:
         group = self._groups.get(role, ())
         return (group,) if isinstance(group, str) else group

@@ -6,7 +6,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from purerl.core.rollout import RESET_ONLY, Rollout
 from purerl.ops.shards import mean_over_shards
 
 # An optimiser squares a gradient, and float32 ends soon after 1e38.
@@ -17,16 +16,6 @@ def finite_rows(tree: Any, shape: tuple[int, ...]) -> jax.Array:
     """Which rows are finite throughout. Every leaf's shape begins with `shape`."""
     finite = [jnp.isfinite(x).reshape(*shape, -1).all(-1) for x in jax.tree.leaves(tree)]
     return functools.reduce(jnp.logical_and, finite, jnp.ones(shape, bool))
-
-
-def valid_transitions(rollout: Rollout) -> tuple[jax.Array, jax.Array]:
-    """Which rows are real, finite steps, and how many were not finite."""
-    read = (rollout.obs, rollout.action, rollout.reward, rollout.next_obs)
-    valid = finite_rows(read, rollout.terminated.shape)
-    nonfinite_count = valid.size - valid.sum(dtype=jnp.float32)
-    if RESET_ONLY in rollout.extras:
-        valid &= ~rollout[RESET_ONLY]
-    return valid, nonfinite_count
 
 
 def row_weights(valid: jax.Array) -> jax.Array:

@@ -60,11 +60,13 @@ def repeat(count: jax.Array, at_most: int, body: Callable[[jax.Array, T], T], ca
     )[1]
 
 
-def when(condition: jax.Array, step: Callable[[Any], Any], carry: Any) -> tuple[Any, Any]:
+def when(condition: Any, step: Callable[[Any], Any], carry: Any) -> tuple[Any, Any]:
     """`step(carry) -> (carry, outputs)` if `condition` holds, and otherwise `carry` and zeros."""
+    if condition is True:
+        return step(carry)
     traced = jax.jit(step)
     zeros = jax.tree.map(jnp.zeros_like, traced.eval_shape(carry)[1])
-    return repeat(condition.astype(jnp.int32), 1, lambda _, loop: traced(loop[0]), (carry, zeros))
+    return repeat(jnp.int32(condition), 1, lambda _, loop: traced(loop[0]), (carry, zeros))
 
 
 def _strong(x: Any) -> Any:

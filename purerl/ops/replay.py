@@ -20,10 +20,13 @@ class Transition(struct.PyTreeNode):
     """One or more steps of one episode. The target is `reward + discount * value(next_obs)`.
 
     Attributes:
+        obs: Before the first step. For a recurrent encoder, it and `next_obs` come with the
+            observations before them, in a form that `Networks.features` takes.
+        action: Of the first step. A continuous one is from -1 to 1.
         reward: The discounted sum over the steps.
         discount: Zero after a termination.
         next_obs: After the last step, and before any reset.
-        weight: In the loss. Zero for a row that was not finite.
+        weight: In the critic's loss: any importance weight, or zero for a row to leave out.
     """
 
     obs: Any
@@ -32,6 +35,10 @@ class Transition(struct.PyTreeNode):
     discount: jax.Array
     next_obs: Any
     weight: jax.Array
+
+    @property
+    def valid(self) -> jax.Array:
+        return self.weight > 0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -95,8 +102,11 @@ class Replay:
 
     def transitions(
         self, ring: Row, indices: jax.Array, iteration: jax.Array, gamma: Any, n_step: int
-    ) -> Transition:
-        """Up to `n_step` steps from each index: fewer at an episode's end, or at the newest row."""
+    ) -> tuple[Transition, jax.Array]:
+        """Up to `n_step` steps from each index, and the index of the last of them.
+
+        There are fewer at an episode's end, or at the newest row.
+        """
         newest = self.start(iteration) + self.rollout_size - self.num_envs
 
         def take(name: str, indices: jax.Array) -> Any:
@@ -121,7 +131,7 @@ class Replay:
 
         first = indices, take("reward", indices), step_discount(indices)
         last, reward, discount = jax.lax.fori_loop(1, n_step, extend, first)
-        return Transition(
+        batch = Transition(
             obs=take("obs", indices),
             action=take("action", indices),
             reward=reward,
@@ -129,3 +139,22 @@ class Replay:
             next_obs=take("next_obs", last),
             weight=take("valid", indices).astype(jnp.float32),
         )
+        return batch, last
+
+    def preceding(
+        self, ring: Row, indices: jax.Array, iteration: jax.Array, length: int
+    ) -> tuple[jax.Array, jax.Array]:
+        """As `[index, length]`: the rows that lead up to each index, and which of them count.
+
+        Those before the episode's first row or the ring's oldest do not, and repeat that row.
+        """
+        steps = self.rollouts * self.num_steps
+        oldest = jnp.where(iteration < self.rollouts, 0, self.start(iteration + 1))
+        age = (indices // self.num_envs - oldest // self.num_envs) % steps
+        back = jnp.arange(1, length, dtype=jnp.int32)
+        rows = (indices[:, None] - back * self.num_envs) % self.capacity
+        goes_on = ring["valid"][rows] & ~ring["terminated"][rows] & ~ring["truncated"][rows]
+        reach = jnp.cumprod(goes_on & (back <= age[:, None]), 1).sum(1, keepdims=True)
+        back = jnp.arange(length, dtype=jnp.int32)[::-1]
+        rows = (indices[:, None] - jnp.minimum(back, reach) * self.num_envs) % self.capacity
+        return rows, back <= reach

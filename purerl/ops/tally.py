@@ -6,7 +6,7 @@ import numpy as np
 from flax import struct
 
 from purerl.core import checks
-from purerl.core.agent import Metrics
+from purerl.core.agent import WEIGHT, Metrics
 from purerl.ops.blanks import blank
 from purerl.ops.shards import shard_count, sum_over_shards
 
@@ -22,7 +22,8 @@ class Tally(struct.PyTreeNode):
 
     @classmethod
     def of(cls, metrics: Metrics, weights: Metrics) -> "Tally":
-        metrics, weights = _as_scalars(metrics, weights)
+        logged = {name: x for name, x in metrics.items() if not name.endswith(WEIGHT)}
+        metrics, weights = as_scalars(logged, weights)
         sums = {
             name: jnp.where(weights[name] != 0, x * weights[name], 0) if name in weights else x
             for name, x in metrics.items()
@@ -52,7 +53,7 @@ class Tally(struct.PyTreeNode):
         return {name: reported(name, total) for name, total in whole.sums.items()}
 
 
-def _as_scalars(metrics: Metrics, weights: Metrics) -> tuple[Metrics, Metrics]:
+def as_scalars(metrics: Metrics, weights: Metrics) -> tuple[Metrics, Metrics]:
     """Each entry of an array is a metric of its own, as `q/0`, or for a count as `q/0_count`."""
     scalars, own_weights = {}, {}
     for name, value in metrics.items():

@@ -115,6 +115,9 @@ def scheduled_agent(cfg: Config, spec: EnvSpec) -> Agent:
     def metric_weights(metrics: Metrics) -> Metrics:
         return at(0).metric_weights(metrics)
 
+    def warm_start(state: TrainState) -> TrainState:
+        return at(0).warm_start(inside(state)).replace(spec=state.spec)
+
     return Agent(
         init=init,
         act=act,
@@ -122,6 +125,7 @@ def scheduled_agent(cfg: Config, spec: EnvSpec) -> Agent:
         value=value,
         init_memory=init_memory,
         metric_weights=metric_weights,
+        warm_start=warm_start,
     )
 
 

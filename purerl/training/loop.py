@@ -92,7 +92,7 @@ def fresh_run(
     agent_key, env_key, run_key = jax.random.split(light_key(key), 3)
     state = agent.init(agent_key)
     if warm is not None:
-        state = warm_started(cfg, state, warm)
+        state = agent.warm_start(warm_started(state, warm))
     memory, episodes = agent.init_memory(cfg.num_envs), Episodes.start(cfg.num_envs)
     largest = jnp.zeros(2, jnp.float32)
     return RunState(state, memory, None, standard_key(run_key), episodes, largest), env_key

@@ -7,11 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from purerl.agents.policy_gradient import MEMORY
 from purerl.core import checks
 from purerl.core.agent import TrainState, check_single
 from purerl.core.config import Config
-from purerl.core.rollout import Row
+from purerl.core.rollout import MEMORY, Row
 from purerl.core.space_values import as_arrays, as_numpy, check_within
 from purerl.core.spaces import Box, Space, array_dtype
 from purerl.core.standard_spaces import standard_spec

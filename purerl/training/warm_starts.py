@@ -2,8 +2,9 @@
 
 from typing import Any
 
+import jax.numpy as jnp
+
 from purerl.core.agent import TrainState, check_single
-from purerl.core.config import Config
 from purerl.core.env import EnvSpec
 from purerl.core.standard_spaces import split_action, standard_spec
 from purerl.training.states import REMEDY, check_shapes
@@ -40,13 +41,16 @@ def as_warm_start(state: Any, fresh: TrainState) -> TrainState:
     return TrainState(fresh.spec, params, {}, normalizers, state.iteration)
 
 
-def warm_started(cfg: Config, fresh: TrainState, warm: TrainState) -> TrainState:
+def warm_started(fresh: TrainState, warm: TrainState) -> TrainState:
     """`warm` is from `as_warm_start`."""
     params = fresh.params | warm.params
     if _has_deviation(fresh.params):
         params["actor"] = {**fresh.params["actor"], **params["actor"]}
-    state = fresh.replace(params=params, normalizers=fresh.normalizers | warm.normalizers)
-    return cfg._warm_started(state, warm)
+    if "target" in params and "target" not in warm.params:
+        params["target"] = {role: params[role] for role in params["target"]}
+    extras = fresh.extras | {name: jnp.bool_(True) for name in fresh.extras.keys() & {"is_warm"}}
+    normalizers = fresh.normalizers | warm.normalizers
+    return fresh.replace(params=params, normalizers=normalizers, extras=extras)
 
 
 def _check_same_actions(trained: EnvSpec, new: EnvSpec) -> None:

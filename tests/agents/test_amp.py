@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import purerl
-from purerl.agents.discriminator import Discriminator
 from purerl.networks.actor_critic import ActorCritic
 from purerl.ops.moments import Moments
 from purerl.ops.returns import generalized_advantages
@@ -83,7 +82,7 @@ def test_the_discriminators_loss(fields, prediction, total):
     }
     rollout, replay, clips = np.float32([[[2, 0], [0, 1]], [[-1, 0], [2, 1]], [[1, -1], [1, 0.5]]])
     ours = [(rollout, np.ones(2)), (replay, np.ones(2))]
-    loss, terms = jax.jit(Discriminator(cfg, spec).loss)({"discriminator": params}, ours, clips)
+    loss, terms = jax.jit(cfg._discriminator(spec).loss)({"discriminator": params}, ours, clips)
     expected = {"loss": prediction, "gradient_penalty": 3.28125}
     expected |= {"policy_accuracy": 0.5, "expert_accuracy": 1}
     assert (loss, terms) == (pytest.approx(total, abs=1e-4), pytest.approx(expected, abs=1e-4))
@@ -103,10 +102,11 @@ def test_a_time_out_bootstraps_and_a_fall_does_not():
 def test_the_deviation_is_fixed_and_the_mean_squashed():
     cfg = amp("", fixed_deviation=0.05502322, squash_mean=True)
     spec = purerl.EnvSpec(purerl.Box(-1, 1, (1,)), purerl.Box(-1, 1, (28,)))
-    networks = ActorCritic(cfg, spec, cfg._built_in_critic(), None, cfg._gaussian_form())
+    networks = ActorCritic(cfg, spec, deviation=cfg.fixed_deviation, squash_mean=cfg.squash_mean)
     params = jax.tree.map(lambda x: jnp.ones(x.shape), jax.eval_shape(networks.init, KEY))
     assert "log_deviation" not in params["actor"]
-    policy = networks.policy(params, networks.run("actor", params, None, jnp.ones(1))[1], None)
+    bound = networks.bind(purerl.TrainState(spec, params))
+    policy = bound.policy(bound.features(jnp.ones(1)))
     assert policy.log_prob(policy.mode()) == pytest.approx(55.46972, abs=1e-4)
     assert policy.mode().max() <= 1
 
@@ -120,7 +120,9 @@ def test_rewards_come_before_fitting_and_the_replay_keeps_the_latest_rollouts():
     cfg = amp(Drift(), learning_rate=0.1, normalize_features=False)
     agent, state, rollout = start(cfg)
     update, rows = jax.jit(agent.update), rollout["features"].reshape(-1, 2)
-    unfitted = cfg.reward(Discriminator(cfg, state.spec).logits(state, rows)).mean()
+    unfitted = (
+        cfg._discriminator(state.spec).rewards(state, rows, np.ones(64, bool), cfg.reward).mean()
+    )
     assert update(state, rollout, KEY)[1]["imitation_reward"] == pytest.approx(
         float(unfitted), rel=1e-4
     )

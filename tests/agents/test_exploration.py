@@ -10,7 +10,7 @@ from scipy import stats
 import purerl
 from purerl import DDPGConfig, DQNConfig, PQNConfig, SACConfig, TD3Config
 from purerl.networks.distributions import Gaussian, Squashed
-from purerl.ops.noise import correlated_noise
+from purerl.parts import correlated_noise
 from tests.probes import Constant, Matching, start, tiny
 
 KEY = jax.random.key(0)

@@ -154,7 +154,8 @@ def test_the_default_noise_is_a_quarter_of_each_range():
     rollout = purerl.Rollout(np.zeros((2000, 1, 1)), np.zeros((2000, 1, 4)))
 
     def deviations(cfg):
-        return jax.jit(Discriminator(cfg, spec).inputs_from)(rollout, KEY)[0][:, 1:].std(0)
+        discriminator = Discriminator(cfg, spec, cfg.judge, expert_side=-1)
+        return jax.jit(discriminator.inputs_from)(rollout, KEY)[0][:, 1:].std(0)
 
     np.testing.assert_allclose(deviations(gail("")), [1, 25, 0, 0.5], rtol=0.06)
     np.testing.assert_allclose(deviations(gail("", action_noise=0.3)), 0.3, rtol=0.06)

@@ -126,7 +126,7 @@ def test_importance_weights_scale_the_loss_and_errors_become_priorities():
     q = partial(apply, Net(3), state.params["critic"])
     known = q(rows.obs), rows.action, rows.reward, 0.9 * ~rows.terminated, q(rows.next_obs)
     errors = jax.vmap(rlax.q_learning)(*known)
-    assert_close(metrics["value_loss"], (uneven * errors**2).sum() / 64)  # Beta is capped at 1.
+    assert_close(metrics["value_loss"], (uneven * errors**2).mean())  # Beta is capped at 1.
     assert_close(priorities.levels[0].ravel()[1:], (jnp.abs(errors) + 1e-6) ** 0.6)
     assert priorities.highest < 10  # The row whose loss overflows has not taken over.
 

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import purerl
-from tests.probes import Constant, Counter, start, tiny
+from purerl import parts
+from tests.probes import Constant, Counter, slow, start, tiny
 
 KEY = jax.random.key(0)
 
@@ -126,10 +127,73 @@ class Forgetful(Head):
         (purerl.PPOConfig, {"networks": {"encoder": Forgetful(1)}}, "return `memory, output`"),
         (purerl.PPOConfig, {"recurrent": "gru", "networks": {"encoder": Head(1)}}, "keep one"),
         (purerl.A2CConfig, {"desired_kl": 0.01, "num_epochs": 1, "num_minibatches": 1}, "always 0"),
-        (purerl.DQNConfig, {"networks": {"encoder": nn.GRUCell(4)}}, "use PPOConfig"),
+        (purerl.DQNConfig, {"networks": {"critic": Head(2)}}, "memory in its encoder alone"),
     ],
 )
 def test_what_does_not_fit_is_named(algorithm, fields, message, compilations):
     with pytest.raises(ValueError, match=message):
         purerl.make_train(tiny(Constant(), algorithm, **fields))(KEY)
     assert not compilations
+
+
+class ContinuousRecall(Recall):
+    action_space = purerl.Box(-1.0, 1.0, (1,))
+
+    def step(self, key, state, action):
+        state, step = super().step(key, state, 0)
+        return state, step.replace(reward=step.terminated * (2.0 * state[0] - 1) * action[0])
+
+
+REPLAY = {"num_steps": 2, "gradient_steps": 2, "buffer_size": 1024, "history_length": 4, "tau": 0.1}
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "env", "fields"),
+    [
+        (purerl.DQNConfig, Recall(), REPLAY | {"total_timesteps": 8_000}),
+        slow(purerl.PQNConfig, Recall(), {"total_timesteps": 30_000, "num_steps": 8}),
+        slow(purerl.TD3Config, ContinuousRecall(), REPLAY | {"total_timesteps": 8_000}),
+        slow(
+            purerl.SACConfig,
+            ContinuousRecall(),
+            REPLAY | {"total_timesteps": 8_000, "target_entropy": -3.0},
+        ),
+    ],
+)
+def test_agents_with_action_values_learn_to_recall(algorithm, env, fields):
+    sizes = {"recurrent": "gru", "memory_size": 16, "hidden_sizes": (16,), "num_envs": 16}
+    cfg = tiny(env, algorithm, learning_rate=5e-3, **sizes | fields)
+    assert purerl.evaluate(cfg, purerl.make_train(cfg)(KEY).state, KEY).returns.mean() > 0.9
+
+
+@pytest.mark.parametrize("iterations", [slow(1), 3])
+def test_a_replayed_transition_has_the_memory_with_which_it_was_collected(iterations):
+    class Adding(nn.Module):
+        def __call__(self, total, x):
+            return total + x, total + x
+
+        def initialize_carry(self, key, input_shape):
+            return jnp.ones(1)
+
+    class Probing(purerl.DQNConfig):
+        def build(self, spec):
+            networks = parts.DiscreteQ(self, spec)
+
+            def gap(history, state):
+                time = history.obs[-1, 0]
+                total = networks.bind(state).features(history).actor[0]
+                return jnp.abs(total - 1 - time * (time + 1) / 2)
+
+            def learn(state, batch, key, step):
+                gaps = jax.vmap(gap, (0, None))
+                return state, {"gap": (gaps(batch.obs, state) + gaps(batch.next_obs, state)).max()}
+
+            def update(state, rollout, key):
+                return parts.fit_replay(parts.Learner(networks), state, learn, rollout, key)
+
+            return super().build(spec).replace(update=update)
+
+    fields = {"networks": {"encoder": Adding()}, "normalize_obs": False, "history_length": 4}
+    sizes = {"total_timesteps": 64 * iterations, "learning_starts": 0, "batch_size": 512}
+    cfg = tiny(Counter(limit=7), Probing, **fields | sizes)
+    assert not purerl.make_train(cfg)(KEY).metrics["gap"].any()

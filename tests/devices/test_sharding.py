@@ -9,7 +9,7 @@ import pytest
 from jax.sharding import PartitionSpec as P
 
 import purerl
-from purerl.agents import minibatches
+from purerl.learning import learner
 from purerl.ops.shards import SHARDS
 from purerl.training.devices import mesh_for_one_run
 from purerl.training.shares import share_of
@@ -33,7 +33,7 @@ def test_a_sharded_update_equals_the_whole_one(num_minibatches, monkeypatch):
     def in_order(key, count, size):  # Rows are time-major, so both take the same minibatches.
         return jnp.tile(jnp.arange(size), (count, 1))
 
-    monkeypatch.setattr(minibatches, "permutations", in_order)
+    monkeypatch.setattr(learner, "permutations", in_order)
     # Adam would hide a gradient that is doubled.
     cfg = tiny(PENDULUM, num_minibatches=num_minibatches, optimizer=optax.sgd, learning_rate=0.1)
     cfg = cfg.replace(max_grad_norm=None, desired_kl=0.01)

@@ -50,7 +50,7 @@ class WithBatchNorm(nn.Module):
         ({"networks": {"actor": nn.Dense(3)}}, r"'actor'\] returns .* \(3,\).* return 2 logits"),
         ({"networks": {"actor": Squashed()}}, r"returns a Transformed over shape \(2,\)"),
         ({"networks": {"critic": nn.Dense(2)}}, r"'critic'\] returns .* return one number"),
-        ({"networks": {"actor": WithBatchNorm()}}, "keeps 'batch_stats' .* nn.LayerNorm"),
+        ({"networks": {"actor": WithBatchNorm()}}, "keeps 'batch_stats' .* argument `train`"),
         ({"networks": {"critc": nn.Dense(1)}}, "unknown role 'critc'. Did you mean 'critic'"),
         ({"learning_rate": {"actor": 0.1}}, "learning_rate lacks the role 'critic'"),
         ({"optimizer": {"policy": optax.sgd}}, "optimizer has the unknown role 'policy'"),

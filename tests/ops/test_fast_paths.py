@@ -13,10 +13,10 @@ from scipy import stats
 
 import purerl
 from purerl.core.steps import row_maker
+from purerl.learning.descent import Descent
 from purerl.ops import predraw, shuffle
 from purerl.ops.convolve import convolve
 from purerl.ops.dense import dense_product
-from purerl.ops.descent import Descent
 from purerl.ops.finite import finite_gradient
 from purerl.ops.initializers import lecun_matrices, orthogonal_matrices
 from purerl.ops.keys import light_key, standard_key

@@ -34,7 +34,7 @@ def counted(steps, num_envs=1, **env):
 @partial(jax.jit, static_argnames=["replay", "n_step"])
 def draw(replay, ring, iteration, n_step=1):
     indices = replay.draw(KEY, 2000, jnp.int32(iteration))
-    return replay.transitions(ring, indices, jnp.int32(iteration), 0.9, n_step)
+    return replay.transitions(ring, indices, jnp.int32(iteration), 0.9, n_step)[0]
 
 
 def test_a_row_never_joins_two_episodes():
@@ -49,7 +49,7 @@ def test_a_row_never_joins_two_episodes():
 def test_n_step_returns_stop_at_the_episodes_end(ending, discount):
     replay = Replay(8, 1, 2)
     ring, iteration = filled(replay, counted(6, 2, **ending))
-    batch = replay.transitions(ring, jnp.array([1]), jnp.int32(iteration), 0.9, 3)
+    batch = replay.transitions(ring, jnp.array([1]), jnp.int32(iteration), 0.9, 3)[0]
     assert (batch.reward[0], batch.discount[0]) == pytest.approx((1.9, discount))
     assert (batch.obs[0], batch.next_obs[0]) == (0, 2)
 
@@ -75,7 +75,7 @@ def test_n_step_returns_follow_durations_and_stop_before_a_bad_row():
         "valid": np.array([[True], [True], [False], [True], [True]]),
     }
     ring, iteration = filled(replay, rows, spec)
-    batch = replay.transitions(ring, jnp.array([0, 2]), jnp.int32(iteration), 0.9, 4)
+    batch = replay.transitions(ring, jnp.array([0, 2]), jnp.int32(iteration), 0.9, 4)[0]
     assert (batch.reward[0], batch.discount[0]) == pytest.approx((1.81, 0.9**5))
     assert batch.weight.tolist() == [1, 0]
 

@@ -1,7 +1,7 @@
 """Gradient steps on parameters that are kept by role. The shards of a run take them together."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import jax
@@ -12,6 +12,7 @@ from purerl.core import checks
 from purerl.core.agent import Metrics
 from purerl.core.config import Config, OptimizerFactory
 from purerl.core.debugging import uses_tricks
+from purerl.networks.network import STATISTICS, weights_of, with_weights
 from purerl.ops.finite import finite_gradient
 from purerl.ops.norms import root, sum_of_squares
 from purerl.ops.optimizers import MAX_PACKED_BYTES, AdamSteps, OptaxSteps, adam
@@ -31,17 +32,23 @@ class Descent:
     max_grad_norm: Any
 
     @classmethod
-    def from_config(cls, cfg: Config, roles: tuple[str, ...], **like: str) -> "Descent":
-        """`like` names further roles, each with the role that it follows where a dict omits it."""
-        factories = _for_each_role("optimizer", cfg.optimizer, roles, like)
-        rates = _for_each_role("learning_rate", cfg.learning_rate, roles, like)
+    def from_config(
+        cls, cfg: Config, roles: tuple[str, ...], like: Mapping[str, str], others: Collection[str]
+    ) -> "Descent":
+        """`like` has further roles, each with the one that it follows where a dict omits it.
+
+        A dict may also name the `others`, which are not trained here.
+        """
+        factories = _for_each_role("optimizer", cfg.optimizer, roles, like, others)
+        rates = _for_each_role("learning_rate", cfg.learning_rate, roles, like, others)
         return cls(factories, rates, cfg.max_grad_norm)
 
-    def scaled(self, factor: Any) -> "Descent":
-        return dataclasses.replace(self, rates={r: x * factor for r, x in self.rates.items()})
+    def scaled(self, factor: Any, roles: tuple[str, ...]) -> "Descent":
+        rates = {**self.rates, **{role: self.rates[role] * factor for role in roles}}
+        return dataclasses.replace(self, rates=rates)
 
     def init(self, params: ByRole) -> ByRole:
-        return {role: self._optimizer(role).init(params[role]) for role in params}
+        return {role: self._optimizer(role).init(weights_of(params[role])) for role in params}
 
     def run(
         self, loss: Loss, params: ByRole, opt_state: ByRole, batches: Any
@@ -56,13 +63,14 @@ class Descent:
 
         def step(carry: tuple[ByRole, ByRole, jax.Array], batch: Any) -> tuple[Any, Metrics]:
             params, states, taken = dict(carry[0]), dict(carry[1]), carry[2]
-            grads, terms = jax.grad(loss, has_aux=True)(params, batch)
+            _, terms, grads, statistics = _gradient(lambda p: loss(p, batch), params, list(params))
             grads = mean_over_shards(grads)
             squared_norms = []
             for role, optimizer in optimizers.items():
                 grad, squared_norm = self._clip(optimizer.gather(grads[role]))
-                updates, states[role] = optimizer.update(grad, states[role], params[role], taken)
-                params[role] = optax.apply_updates(params[role], updates)
+                weights = weights_of(params[role])
+                updates, states[role] = optimizer.update(grad, states[role], weights, taken)
+                params[role] = _moved(params[role], updates, statistics.get(role))
                 squared_norms.append(squared_norm)
             norm = root(sum(squared_norms))
             stepped = params, states, taken + 1
@@ -84,34 +92,33 @@ class Descent:
 
     def step(
         self, loss: Callable[[ByRole], Any], params: ByRole, opt_state: ByRole, roles: list[str]
-    ) -> tuple[ByRole, ByRole, Any, Metrics]:
-        """One step of those roles on `loss(params) -> (loss, aux)`.
+    ) -> tuple[ByRole, ByRole, Metrics, jax.Array]:
+        """One step of those roles on `loss(params) -> (loss, terms)`.
 
-        After `aux` come the checks: whether the step was `finite`, and `grad_norm` if clipping is
-        on. A step that is not finite moves nothing.
+        The terms gain `grad_norm` if clipping is on. Last comes whether the step was taken: one
+        that is not finite moves nothing.
         """
-        moving = {role: params[role] for role in roles}
-        (value, aux), grads = jax.value_and_grad(lambda p: loss(params | p), has_aux=True)(moving)
+        value, terms, grads, statistics = _gradient(loss, params, roles)
         value, grads = mean_over_shards((value, grads))
         if self.max_grad_norm is None:
             grads, finite = finite_gradient(value, grads)
-            checked = {"finite": finite}
         else:
             clipped = {role: self._clip(grads[role]) for role in roles}
-            norm = root(sum(squared_norm for _, squared_norm in clipped.values()))
-            finite = jnp.isfinite(norm) & jnp.isfinite(value)
+            terms["grad_norm"] = root(sum(squared_norm for _, squared_norm in clipped.values()))
+            finite = jnp.isfinite(terms["grad_norm"]) & jnp.isfinite(value)
             grads = {role: grad for role, (grad, _) in clipped.items()}
             grads = jax.tree.map(lambda grad: jnp.where(finite, grad, 0), grads)
-            checked = {"finite": finite, "grad_norm": norm}
 
         params, opt_state = dict(params), dict(opt_state)
         for role in roles:
-            is_ours, before = self._is_quick_adam(role), (params[role], opt_state[role])
-            optimizer = adam(self.rates[role], finite) if is_ours else self._optimizer(role)
-            updates, stepped = optimizer.update(grads[role], opt_state[role], params[role])
-            after = optax.apply_updates(params[role], updates), stepped
-            params[role], opt_state[role] = after if is_ours else _chosen(finite, after, before)
-        return params, opt_state, aux, checked
+            # Our Adam skips a step by itself, but knows nothing of statistics.
+            skips = self._is_quick_adam(role) and role not in statistics
+            before = params[role], opt_state[role]
+            optimizer = adam(self.rates[role], finite) if skips else self._optimizer(role)
+            updates, stepped = optimizer.update(grads[role], before[1], weights_of(before[0]))
+            after = _moved(params[role], updates, statistics.get(role)), stepped
+            params[role], opt_state[role] = after if skips else _chosen(finite, after, before)
+        return params, opt_state, terms, finite
 
     def _clip(self, grads: Any) -> tuple[Any, jax.Array]:
         squared_norm = sum_of_squares(grads)
@@ -142,18 +149,42 @@ class Descent:
         return optimizer
 
 
+def _gradient(
+    loss: Callable[[ByRole], Any], params: ByRole, roles: list[str]
+) -> tuple[jax.Array, Metrics, ByRole, ByRole]:
+    """The loss, its terms, its gradient, and any new statistics, which ride among the terms."""
+
+    def of_weights(weights: ByRole) -> Any:
+        return loss(params | {role: with_weights(params[role], weights[role]) for role in roles})
+
+    weights = {role: weights_of(params[role]) for role in roles}
+    (value, terms), grads = jax.value_and_grad(of_weights, has_aux=True)(weights)
+    statistics = jax.tree.map(_same_in_all_shards, terms.pop(STATISTICS, {}))
+    return value, terms, grads, statistics
+
+
+def _same_in_all_shards(x: jax.Array) -> jax.Array:
+    return mean_over_shards(x) if jnp.issubdtype(x.dtype, jnp.floating) else x
+
+
+def _moved(params: Any, updates: Any, statistics: Any) -> Any:
+    moved = with_weights(params, optax.apply_updates(weights_of(params), updates))
+    return moved if statistics is None else moved | {STATISTICS: statistics}
+
+
 def _chosen(condition: jax.Array, new: Any, old: Any) -> Any:
     return jax.tree.map(lambda x, y: jnp.where(condition, x, y), new, old)
 
 
-def _for_each_role(name: str, value: Any, roles: tuple[str, ...], like: dict[str, str]) -> ByRole:
-    known = (*roles, *like)
+def _for_each_role(
+    name: str, value: Any, roles: tuple[str, ...], like: Mapping[str, str], others: Collection[str]
+) -> ByRole:
+    own = (*roles, *like)
     if not isinstance(value, Mapping):
-        return dict.fromkeys(known, value)
-    for role in value:
-        if role not in known:
-            raise ValueError(f"{name} has the unknown role {role!r}. {checks.suggest(role, known)}")
+        return dict.fromkeys(own, value)
+    for role in value.keys() - (known := {*own, *others}):
+        raise ValueError(f"{name} has the unknown role {role!r}. {checks.suggest(role, known)}")
     for role in roles:
         if role not in value:
             raise ValueError(f"{name} lacks the role {role!r}; give each of {', '.join(roles)}.")
-    return {role: value[model] for role, model in like.items()} | dict(value)
+    return {role: value[role if role in value else like[role]] for role in own}

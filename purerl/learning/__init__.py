@@ -1,0 +1,1 @@
+"""The parts that agents learn with: gradient steps, replay, normalisers and exploration."""

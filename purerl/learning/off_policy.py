@@ -1,0 +1,194 @@
+"""Learning from a replay buffer, with target networks.
+
+A state keeps the buffer in `extras["replay"]`, and the targets in `params["target"]`, by role.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from purerl.core.agent import WEIGHT, Metrics, TrainState, carried_weights
+from purerl.core.families import OffPolicyConfig
+from purerl.core.rollout import MEMORY, NO_REPLAY, Rollout, recorded
+from purerl.core.spaces import Box
+from purerl.learning.learner import PRIORITY, Learner
+from purerl.learning.preprocessing import screen, track_obs
+from purerl.networks.roles import History
+from purerl.ops.actions import from_env_units
+from purerl.ops.loops import repeat, when
+from purerl.ops.priorities import Priorities
+from purerl.ops.replay import Replay, Transition
+from purerl.ops.targets import polyak
+
+Learn = Callable[[TrainState, Transition, jax.Array, jax.Array], tuple[TrainState, Metrics]]
+
+
+def with_replay(
+    learner: Learner[Any], state: TrainState, targets: Sequence[str] = ()
+) -> TrainState:
+    """A fresh state with an empty buffer, and target networks for those roles and any encoder."""
+    cfg, networks = _config_of(learner), learner.networks
+    replay = _layout(cfg)
+    ring = replay.empty(networks.spec)
+    if networks.recurrent_roles:
+        ring[MEMORY] = networks.init_memory(replay.capacity)
+    extras = {"replay": ring, "is_warm": jnp.bool_(False)}
+    if cfg.prioritized:
+        extras["priorities"] = Priorities.empty(replay.capacity)
+    state = state.replace(extras=state.extras | extras)
+    if not targets:
+        return state
+    roles = {*targets, *state.params.keys() & {"encoder"}}
+    return state.replace(params=state.params | {"target": {x: state.params[x] for x in roles}})
+
+
+def fit_replay(
+    learner: Learner[Any], state: TrainState, learn: Learn, rollout: Rollout, key: jax.Array
+) -> tuple[TrainState, Metrics]:
+    """Stores the rollout, and after the warm-up calls `learn` on `gradient_steps` batches.
+
+    `learn(state, batch, key, step) -> (state, metrics)` gets a batch of `Transition`, and the
+    number of the step in the run, from 1. Counts among its metrics are summed, and the others
+    averaged. For `prioritized` replay they must have each transition's error as "priority". The
+    result gains `learning_rate` and `nonfinite_count`.
+    """
+    cfg, iteration = _config_of(learner), state.iteration
+    rollout, valid, logged = screen(rollout)
+    state = _stored(cfg, state, rollout, valid)
+    # The ring stays out of what the loop carries, which XLA may copy.
+    ring, replay = state.extras["replay"], _layout(cfg)
+    state = state.replace(extras={k: v for k, v in state.extras.items() if k != "replay"})
+    done = (iteration - _warm_up(cfg)).astype(jnp.uint32) * cfg.gradient_steps
+
+    def step(state: TrainState, index: Any = 0) -> tuple[TrainState, Metrics]:
+        draw_key, learn_key = jax.random.split(jax.random.fold_in(key, index))
+        if cfg.prioritized:
+            indices, importance = state.extras["priorities"].draw(
+                draw_key, cfg.batch_size, jnp.minimum(cfg.importance_exponent, 1)
+            )
+        else:
+            indices, importance = replay.draw(draw_key, cfg.batch_size, iteration), 1.0
+        batch, last = replay.transitions(ring, indices, iteration, cfg.gamma, cfg.n_step)
+        if MEMORY in ring:
+            obs, before = (_history(cfg, ring, x, iteration) for x in (indices, last))
+            batch = batch.replace(obs=obs, next_obs=_followed_by(before, batch.next_obs))
+        batch = batch.replace(weight=batch.weight * importance)
+        state, metrics = learn(state, batch, learn_key, done + index + 1)
+        error = (metrics := dict(metrics)).pop(PRIORITY, None)
+        if cfg.prioritized:
+            state = _reprioritized(cfg, state, indices, error, batch.valid)
+        return state, _with_weights(metrics)
+
+    if cfg.gradient_steps == 1:
+        state, metrics = when(is_learning(cfg, state), step, state)
+    else:
+        state, metrics = _averaged(step, is_learning(cfg, state), cfg.gradient_steps, state)
+    state = state.replace(extras=state.extras | {"replay": ring})
+    return state, metrics | logged | {"learning_rate": learner.learning_rate}
+
+
+def follow_targets(state: TrainState, tau: Any) -> TrainState:
+    """Moves the target networks towards the online ones, with their batch statistics."""
+    target = state.params["target"]
+    target = polyak(target, {role: state.params[role] for role in target}, tau)
+    return state.replace(params=state.params | {"target": target})
+
+
+def is_learning(cfg: OffPolicyConfig, state: TrainState) -> jax.Array:
+    """Whether the warm-up is over."""
+    return jnp.asarray(state.iteration >= _warm_up(cfg))
+
+
+def _config_of(learner: Learner[Any]) -> OffPolicyConfig:
+    if not isinstance(learner.cfg, OffPolicyConfig):
+        name = type(learner.cfg).__name__
+        raise TypeError(f"{name} has no fields for a replay buffer; base it on OffPolicyConfig.")
+    return learner.cfg
+
+
+def _layout(cfg: OffPolicyConfig) -> Replay:
+    return Replay(cfg._iterations_in(cfg.buffer_size), cfg.num_steps, cfg.num_envs)
+
+
+def _warm_up(cfg: OffPolicyConfig) -> int:
+    return min(cfg._iterations_in(cfg.learning_starts), 2**31 - 1)
+
+
+def _stored(
+    cfg: OffPolicyConfig, state: TrainState, rollout: Rollout, valid: jax.Array
+) -> TrainState:
+    if "replay" not in state.extras:
+        raise ValueError("The state has no replay buffer; in init, pass it through with_replay.")
+    if rollout.reward.shape != (cfg.num_steps, cfg.num_envs):
+        raise ValueError(
+            f"The rollout has shape {rollout.reward.shape}, and the replay takes "
+            f"{(cfg.num_steps, cfg.num_envs)}; set num_steps and num_envs to match it."
+        )
+    if NO_REPLAY in rollout.extras:
+        valid &= ~rollout[NO_REPLAY]
+    rows, extras, replay = rollout.fields() | {"valid": valid}, dict(state.extras), _layout(cfg)
+    if isinstance(space := state.spec.action_space, Box):
+        rows["action"] = from_env_units(space, rows["action"])
+    rows = {name: recorded(rows, name) for name in extras["replay"]}
+    extras["replay"] = replay.add(extras["replay"], rows, state.iteration)
+    if cfg.prioritized:
+        written = replay.start(state.iteration) + jnp.arange(valid.size, dtype=jnp.int32)
+        extras["priorities"] = extras["priorities"].add(written)
+    return track_obs(state, rollout.obs, valid).replace(extras=extras)
+
+
+def _history(cfg: OffPolicyConfig, ring: Any, indices: jax.Array, iteration: Any) -> History:
+    rows, counts = _layout(cfg).preceding(ring, indices, iteration, cfg.history_length)
+    memory = jax.tree.map(lambda x: x[rows[:, 0]], ring[MEMORY])
+    return History(memory, jax.tree.map(lambda x: x[rows], ring["obs"]), counts)
+
+
+def _followed_by(history: History, obs: Any) -> History:
+    longer = jax.tree.map(lambda x, y: jnp.concatenate([x, y[:, None]], 1), history.obs, obs)
+    counts = jnp.pad(history.counts, [(0, 0), (0, 1)], constant_values=True)
+    return History(history.memory, longer, counts)
+
+
+def _reprioritized(
+    cfg: OffPolicyConfig, state: TrainState, indices: jax.Array, error: Any, valid: jax.Array
+) -> TrainState:
+    if error is None:
+        raise ValueError(
+            f"prioritized is True, and {type(cfg).__name__} gives no errors; have its critic's "
+            f"loss return each transition's among its metrics, as {PRIORITY!r}."
+        )
+    # A row whose loss overflows would otherwise be drawn into every batch.
+    error = jnp.where(valid & jnp.isfinite(error * error), error, 0)
+    priorities = state.extras["priorities"].update(indices, error, cfg.priority_exponent)
+    return state.replace(extras=state.extras | {"priorities": priorities})
+
+
+def _with_weights(metrics: Metrics) -> Metrics:
+    """A mean with no weight of its own counts once in each step, and so not in the warm-up."""
+    means = [name for name in metrics if not name.endswith(("_count", WEIGHT))]
+    weighted = {name + WEIGHT: 1.0 for name in means} | metrics
+    return jax.tree.map(lambda x: jnp.asarray(x, jnp.float32), weighted)
+
+
+def _averaged(
+    step: Callable[..., Any], is_due: jax.Array, count: int, state: TrainState
+) -> tuple[TrainState, Metrics]:
+    step = jax.jit(step)  # So that it is traced once, for its shapes and for the loop.
+
+    def add_step(index: jax.Array, loop: tuple[TrainState, Metrics]) -> Any:
+        state, metrics = step(loop[0], index)
+        weights = carried_weights(metrics)
+        metrics |= {name: jnp.where(w != 0, w * metrics[name], 0) for name, w in weights.items()}
+        return state, jax.tree.map(jnp.add, loop[1], metrics)
+
+    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(step, state, jnp.uint32(0))[1])
+    state, sums = repeat(is_due.astype(jnp.uint32) * count, count, add_step, (state, zeros))
+    skipped = sum(x for name, x in sums.items() if name.startswith("skipped_"))
+    means = {
+        name: jnp.where((w == 0) & (skipped > 0), jnp.nan, sums[name] / jnp.where(w > 0, w, 1))
+        for name, w in carried_weights(sums).items()
+        if not name.endswith("_count")
+    }
+    return state, sums | means

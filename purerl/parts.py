@@ -1,0 +1,132 @@
+"""The public parts that algorithms are made of. The built-in ones import nothing else."""
+
+from purerl.core.agent import Agent, Metrics, TrainState
+from purerl.core.config import (
+    Activation,
+    Coefficient,
+    Config,
+    Count,
+    Flag,
+    Fraction,
+    Limit,
+    OptionalNumber,
+    OptionalPositive,
+    Positive,
+    Sizes,
+)
+from purerl.core.env import EnvSpec
+from purerl.core.families import (
+    EpsilonGreedyConfig,
+    MinibatchConfig,
+    OffPolicyConfig,
+    OnPolicyConfig,
+)
+from purerl.core.rollout import Rollout, Row
+from purerl.learning.exploration import (
+    correlated_noise,
+    epsilon_at,
+    epsilon_greedy,
+    has_policy,
+    off_policy_agent,
+)
+from purerl.learning.learner import Learner
+from purerl.learning.off_policy import fit_replay, follow_targets, with_replay
+from purerl.learning.preprocessing import (
+    explained_variance,
+    from_critic,
+    reward_scale,
+    screen,
+    standardize,
+    track_obs,
+    track_rewards,
+    track_targets,
+    with_return_normalizers,
+)
+from purerl.networks.actor_critic import Actor, ActorCritic, Prediction, Sample
+from purerl.networks.critic_heads import CategoricalHead, QuantileHead, ScalarHead
+from purerl.networks.distributions import Categorical, Gaussian, Squashed
+from purerl.networks.mlp import MLP
+from purerl.networks.network import Network
+from purerl.networks.q_networks import ContinuousQ, DiscreteQ, QNetworks
+from purerl.networks.roles import Networks
+from purerl.networks.views import Features
+from purerl.ops.actions import from_env_units, to_env_units
+from purerl.ops.loops import when
+from purerl.ops.losses import approximate_kl, clipped_surrogate, value_error
+from purerl.ops.moments import Moments
+from purerl.ops.priorities import Priorities
+from purerl.ops.replay import Replay, Transition
+from purerl.ops.returns import generalized_advantages, lambda_returns
+from purerl.ops.targets import polyak
+
+__all__ = [
+    "MLP",
+    "Activation",
+    "Actor",
+    "ActorCritic",
+    "Agent",
+    "Categorical",
+    "CategoricalHead",
+    "Coefficient",
+    "Config",
+    "ContinuousQ",
+    "Count",
+    "DiscreteQ",
+    "EnvSpec",
+    "EpsilonGreedyConfig",
+    "Features",
+    "Flag",
+    "Fraction",
+    "Gaussian",
+    "Learner",
+    "Limit",
+    "Metrics",
+    "MinibatchConfig",
+    "Moments",
+    "Network",
+    "Networks",
+    "OffPolicyConfig",
+    "OnPolicyConfig",
+    "OptionalNumber",
+    "OptionalPositive",
+    "Positive",
+    "Prediction",
+    "Priorities",
+    "QNetworks",
+    "QuantileHead",
+    "Replay",
+    "Rollout",
+    "Row",
+    "Sample",
+    "ScalarHead",
+    "Sizes",
+    "Squashed",
+    "TrainState",
+    "Transition",
+    "approximate_kl",
+    "clipped_surrogate",
+    "correlated_noise",
+    "epsilon_at",
+    "epsilon_greedy",
+    "explained_variance",
+    "fit_replay",
+    "follow_targets",
+    "from_critic",
+    "from_env_units",
+    "generalized_advantages",
+    "has_policy",
+    "lambda_returns",
+    "off_policy_agent",
+    "polyak",
+    "reward_scale",
+    "screen",
+    "standardize",
+    "to_env_units",
+    "track_obs",
+    "track_rewards",
+    "track_targets",
+    "value_error",
+    "when",
+    "with_replay",
+    "with_return_normalizers",
+]

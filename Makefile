@@ -23,10 +23,10 @@ test-slow: $(READY) .venv-extras/.ready
 	.venv-extras/bin/python -m pytest -m slow tests/extras
 
 test-isaaclab test-mjlab: test-%: .venv-simulators/%/.ready
-	MUJOCO_GL=disable .venv-simulators/$*/bin/python -m pytest -m 'simulator(name="$*")' tests/adapters
+	MUJOCO_GL=disable .venv-simulators/$*/bin/python -m pytest -m 'simulator(name="$*")' tests/envs/hosts
 
 test-isaacgym: $(READY) .venv-simulators/isaacgym/.ready
-	$(BIN)/python -m pytest -m 'simulator(name="isaacgym")' tests/adapters
+	$(BIN)/python -m pytest -m 'simulator(name="isaacgym")' tests/envs/hosts
 
 lint: $(READY)
 	$(BIN)/ruff check .

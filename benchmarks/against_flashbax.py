@@ -12,9 +12,9 @@ import numpy as np
 import purerl
 from benchmarks.peers import peer_python
 from benchmarks.table import print_table, with_quartiles
-from purerl.ops.keys import light_key
-from purerl.ops.lanes import same_in_every_lane
-from purerl.ops.replay import Replay
+from purerl.fast.keys import light_key
+from purerl.fast.vmap_rules import same_in_every_lane
+from purerl.parts import Replay
 
 CAPACITY, NUM_ENVS, BATCH_SIZE, STEPS, ROUNDS = 100_000, 8, 128, 2_000, 15
 SPEC = purerl.EnvSpec(purerl.Box(-1, 1, (4,)), purerl.Discrete(2))

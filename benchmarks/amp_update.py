@@ -13,8 +13,8 @@ import purerl
 from benchmarks.peers import peer_python
 from benchmarks.table import print_table, with_quartiles
 from benchmarks.timing import alternate
-from purerl.agents.discriminator import ROLE
-from purerl.training.agents import scheduled_agent
+from purerl.agents.imitation.discriminator import ROLE
+from purerl.training.scheduled_agent import scheduled_agent
 
 OBS, ACTIONS, FEATURES = 105, 28, 210
 KEY = jax.random.key(0)

@@ -15,7 +15,7 @@ import purerl
 from benchmarks.table import print_table
 from benchmarks.timing import alternate
 from purerl.envs.registry import env_of
-from purerl.ops.packing import size_in_bytes
+from purerl.fast.packing import size_in_bytes
 from purerl.ops.shards import SHARDS
 from purerl.training.loop import empty_tally, init_run, iterate_until
 

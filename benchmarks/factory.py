@@ -8,7 +8,7 @@ from torch import nn
 import purerl
 from benchmarks.table import print_table, with_quartiles
 from benchmarks.timing import alternate
-from purerl.ops.keys import light_key
+from purerl.fast.keys import light_key
 from purerl.training.collection import collect
 
 ROUNDS = 11

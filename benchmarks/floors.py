@@ -16,10 +16,10 @@ from benchmarks.table import print_table
 from benchmarks.timing import alternate
 from benchmarks.workloads import WORKLOADS
 from purerl.envs.registry import checked_env
-from purerl.ops.keys import light_key
+from purerl.fast.keys import light_key
 from purerl.training import loop
-from purerl.training.agents import scheduled_agent
 from purerl.training.collection import collect
+from purerl.training.scheduled_agent import scheduled_agent
 
 ROUNDS, SIDE = 5, 512
 KEY = jax.random.key(0)

@@ -11,8 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks.table import print_table
-from purerl.experiment.checkpoints import newest_first
-from purerl.experiment.items import read_item
+from purerl.experiment.runs.array_files import read_item
+from purerl.experiment.runs.checkpoints import newest_first
 
 SAVES = 50
 

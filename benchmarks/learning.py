@@ -10,7 +10,7 @@ import numpy as np
 import purerl
 from benchmarks.table import print_table
 from purerl.envs.ids import missing_suites
-from purerl.experiment.config_files import preset_names
+from purerl.experiment.configs.files import preset_names
 
 # Name: config class, environment, step budget, and the target for the median return.
 TASKS = {

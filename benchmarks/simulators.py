@@ -16,7 +16,7 @@ import purerl
 from benchmarks.table import print_table, with_quartiles
 from benchmarks.worker import ROOT
 from purerl.envs.registry import env_of
-from purerl.training import host_steps
+from purerl.training import collection
 
 NUM_ENVS = 64
 _ON_A_CPU = {"device": "cpu", "action_bounds": (-1, 1)}
@@ -85,11 +85,11 @@ def collection_rate(name, rounds=15, steps=16):
 
     cfg = TASKS[name][0]
     host, run = env_of(cfg), purerl.make_train(cfg).init(jax.random.key(0))
-    act = partial(host_steps.compiled_act(cfg, False), run.state, run.key)
+    act = partial(collection.compiled_act(cfg, False), run.state, run.key)
     actions = torch.randn(steps, NUM_ENVS, 1).clamp(-1, 1)
 
     def ours():
-        host_steps.stack_rows(host_steps.collect_rows(host, act, run.memory, steps)[1])
+        collection.stack_rows(collection.collect_rows(host, act, run.memory, steps)[1])
 
     @torch.no_grad()
     def bare():
@@ -120,7 +120,7 @@ def main():
     if not names or set(args.tasks) - set(names):
         parser.error(f"this Python runs {names or 'none'}; see scripts/set_up_simulator")
 
-    os.environ.setdefault("ISAACSIM_ASSET_ROOT", str(ROOT / "tests/adapters/isaac_assets"))
+    os.environ.setdefault("ISAACSIM_ASSET_ROOT", str(ROOT / "tests/envs/hosts/isaac_assets"))
     os.environ.setdefault("MUJOCO_GL", "disable")
     if args.rate:
         print_table([collection_rate(names[0])])

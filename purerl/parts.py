@@ -22,6 +22,7 @@ from purerl.core.families import (
     OnPolicyConfig,
 )
 from purerl.core.rollout import Rollout, Row
+from purerl.fast.loops import when
 from purerl.learning.exploration import (
     correlated_noise,
     epsilon_at,
@@ -47,17 +48,20 @@ from purerl.networks.critic_heads import CategoricalHead, QuantileHead, ScalarHe
 from purerl.networks.distributions import Categorical, Gaussian, Squashed
 from purerl.networks.mlp import MLP
 from purerl.networks.network import Network
+from purerl.networks.observations import Features
 from purerl.networks.q_networks import ContinuousQ, DiscreteQ, QNetworks
 from purerl.networks.roles import Networks
-from purerl.networks.views import Features
 from purerl.ops.actions import from_env_units, to_env_units
-from purerl.ops.loops import when
-from purerl.ops.losses import approximate_kl, clipped_surrogate, value_error
 from purerl.ops.moments import Moments
-from purerl.ops.priorities import Priorities
-from purerl.ops.replay import Replay, Transition
-from purerl.ops.returns import generalized_advantages, lambda_returns
-from purerl.ops.targets import polyak
+from purerl.ops.objectives import (
+    approximate_kl,
+    clipped_surrogate,
+    generalized_advantages,
+    lambda_returns,
+    polyak,
+    value_error,
+)
+from purerl.ops.replay import Priorities, Replay, Transition
 
 __all__ = [
     "MLP",

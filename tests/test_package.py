@@ -1,9 +1,12 @@
+import collections
+import graphlib
 import os
 import re
 import subprocess
 import sys
 from pathlib import Path
 
+import grimp
 import pytest
 
 ROOT = Path(__file__).parent.parent
@@ -24,27 +27,12 @@ def test_importing_starts_no_back_end_and_loads_no_suite():
     assert (done.stdout, done.stderr) == ("set()\n", "")
 
 
-def test_gymnax_loads_its_plotting_libraries_only_when_it_plots():
-    done = run_python(
-        "import builtins, sys, purerl\n"
-        "usual = builtins.__import__\n"
-        "purerl.make_env('gymnax/CartPole-v1')\n"
-        "print({'matplotlib', 'seaborn'} & set(sys.modules), builtins.__import__ is usual)\n"
-        "from gymnax.environments.misc.pong import colors, plt, sns\n"
-        "print(plt.subplots.__module__, colors.Normalize.__module__, sns.despine.__module__)"
-    )
-    loaded = "matplotlib.pyplot matplotlib.colors seaborn.utils"
-    assert done.stdout == f"set() True\n{loaded}\n", done.stderr
-
-
-def test_a_plotting_module_without_a_stand_in_is_imported_as_usual():
-    done = run_python(
-        "from purerl.envs.late_plotting import plotting_imported_late\n"
-        "with plotting_imported_late('suite'):\n"
-        "    exec('from matplotlib import animation; print(animation.__name__)', "
-        "{'__name__': 'suite.task'})"
-    )
-    assert done.stdout == "matplotlib.animation\n", done.stderr
+def test_no_modules_import_each_other_in_a_circle_and_no_folder_is_a_heap():
+    graph = grimp.build_graph("purerl", cache_dir=None)
+    imports = {name: graph.find_modules_directly_imported_by(name) for name in graph.modules}
+    graphlib.TopologicalSorter(imports).prepare()
+    sizes = collections.Counter(file.parent for file in (ROOT / "purerl").rglob("*.py"))
+    assert max(sizes.values()) <= 15
 
 
 @pytest.mark.slow

@@ -6,10 +6,10 @@ from typing import Annotated, Any
 import jax
 import jax.numpy as jnp
 
-from purerl.agents.discriminator import Discriminator, ImitationConfig, as_it_stood
-from purerl.agents.imitation import with_learned_reward
+from purerl.agents.imitation.discriminator import Discriminator, ImitationConfig, as_it_stood
+from purerl.agents.imitation.learned_reward import with_learned_reward
 from purerl.core import checks
-from purerl.ops.norms import sum_of_squares
+from purerl.fast.adam import sum_of_squares
 from purerl.parts import ActorCritic, Agent, Coefficient, EnvSpec, Flag, Limit, Rollout, TrainState
 
 _MAX_SURPRISE = -math.log(1e-4)

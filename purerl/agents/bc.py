@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from purerl.agents.features import DemonstrationsConfig, FeatureSource
+from purerl.agents.imitation.features import DemonstrationsConfig, FeatureSource
 from purerl.parts import (
     Actor,
     Agent,

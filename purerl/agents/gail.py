@@ -4,8 +4,8 @@ from typing import Annotated, Any
 
 import jax
 
-from purerl.agents.discriminator import Discriminator, ImitationConfig
-from purerl.agents.imitation import with_learned_reward
+from purerl.agents.imitation.discriminator import Discriminator, ImitationConfig
+from purerl.agents.imitation.learned_reward import with_learned_reward
 from purerl.core import checks
 from purerl.parts import ActorCritic, Agent, EnvSpec, Rollout, TrainState
 

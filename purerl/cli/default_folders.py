@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from purerl.core.paths import as_path
+from purerl.core.files import as_path
 from purerl.experiment import disk
 
 RUNS = Path("runs")

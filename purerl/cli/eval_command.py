@@ -5,13 +5,13 @@ import numpy as np
 
 from purerl.cli.field_flags import add_field_flags, given_fields, whole_number
 from purerl.cli.main import Parser
-from purerl.core.paths import as_path
+from purerl.core.files import as_path
 from purerl.envs.registry import env_of, share_options
 from purerl.experiment.compilation_cache import compilation_cache
-from purerl.experiment.fields import changed
-from purerl.experiment.loading import SavedPolicies
+from purerl.experiment.configs.files import changed
+from purerl.experiment.runs.policies import SavedPolicies
 from purerl.training.evaluation import evaluate
-from purerl.training.other_spaces import for_spaces_of
+from purerl.training.states import for_spaces_of
 
 
 def main(parser: Parser, arguments: list[str]) -> None:

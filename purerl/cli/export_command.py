@@ -3,7 +3,7 @@
 from purerl.cli.default_folders import output_file
 from purerl.cli.main import Parser
 from purerl.experiment.export import export_onnx
-from purerl.experiment.loading import load
+from purerl.experiment.runs.policies import load
 
 
 def main(parser: Parser, arguments: list[str]) -> None:

@@ -6,11 +6,10 @@ import inspect
 import re
 from typing import Any
 
-from purerl.experiment.algorithms import ALGORITHMS
-from purerl.experiment.config_files import field_name
-from purerl.experiment.spellings import as_meant
-from purerl.experiment.typed_numbers import Wanted, typed_number
-from purerl.experiment.yaml_text import Bare, parse_yaml
+from purerl.experiment.configs.algorithms import ALGORITHMS
+from purerl.experiment.configs.files import field_name
+from purerl.experiment.configs.spellings import Wanted, as_meant, typed_number
+from purerl.experiment.configs.yaml_text import Bare, parse_yaml
 
 _ONLY_IN_PYTHON = ("networks", "optimizer")
 _PREFIX = "field:"

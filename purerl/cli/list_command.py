@@ -5,8 +5,8 @@ import textwrap
 from purerl.cli.main import Parser
 from purerl.envs.ids import BuiltIn, missing_suites, suites, users_ids
 from purerl.envs.registry import env_ids, installer
-from purerl.experiment.algorithms import ALGORITHMS
-from purerl.experiment.config_files import preset, preset_names
+from purerl.experiment.configs.algorithms import ALGORITHMS
+from purerl.experiment.configs.files import preset, preset_names
 
 
 def main(parser: Parser, arguments: list[str]) -> None:

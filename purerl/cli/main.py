@@ -52,7 +52,7 @@ def _fail(status: int) -> NoReturn:
     try:
         sys.exit(status)
     finally:
-        if hosts := sys.modules.get("purerl.envs.hosts"):
+        if hosts := sys.modules.get("purerl.envs.hosts.live"):
             hosts.close_launched()
 
 

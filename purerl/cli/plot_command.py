@@ -6,7 +6,7 @@ from purerl.cli.default_folders import output_file
 from purerl.cli.main import Parser
 from purerl.core import checks
 from purerl.experiment import disk
-from purerl.experiment.plots import plot
+from purerl.experiment.reports.plots import plot
 
 
 def main(parser: Parser, arguments: list[str]) -> None:

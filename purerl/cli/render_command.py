@@ -4,8 +4,8 @@ from purerl.cli.default_folders import output_file
 from purerl.cli.main import Parser
 from purerl.envs.registry import checked_env
 from purerl.experiment.compilation_cache import compilation_cache
-from purerl.experiment.loading import load
-from purerl.experiment.rendering import file_kinds, render
+from purerl.experiment.reports.rendering import file_kinds, render
+from purerl.experiment.runs.policies import load
 
 
 def main(parser: Parser, arguments: list[str]) -> None:

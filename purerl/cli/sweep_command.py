@@ -5,12 +5,12 @@ from pathlib import Path
 import jax
 
 from purerl.cli.main import Parser
-from purerl.core.paths import as_path
-from purerl.experiment.config_files import config_from, naming, settings_in
-from purerl.experiment.ray_executor import RayExecutor
-from purerl.experiment.starts import Resume
-from purerl.experiment.sweeps import sweep
-from purerl.experiment.yaml_text import read_yaml
+from purerl.core.files import as_path
+from purerl.experiment.configs.files import config_from, naming, settings_in
+from purerl.experiment.configs.yaml_text import read_yaml
+from purerl.experiment.runs.recorder import Resume
+from purerl.experiment.sweeps.ray_executor import RayExecutor
+from purerl.experiment.sweeps.sweep import sweep
 
 _SWEEP_KEYS = ("grid", "seeds", "metric", "direction")
 

@@ -13,23 +13,22 @@ import numpy as np
 from purerl.cli.default_folders import last_folder, new_folder
 from purerl.cli.field_flags import add_field_flags, given_fields, whole_number
 from purerl.cli.main import Parser
-from purerl.cli.process_flags import add_process_flags, join_processes
 from purerl.core import checks
 from purerl.core.agent import TrainState
 from purerl.core.config import Config
-from purerl.core.paths import as_path, nearest_path
-from purerl.experiment import folders
-from purerl.experiment.algorithms import ALGORITHMS
-from purerl.experiment.config_files import config_from, naming, preset_names, settings_in
-from purerl.experiment.loading import SavedPolicies
-from purerl.experiment.plain_values import listed
-from purerl.experiment.points import steps_in
-from purerl.experiment.runs import run
-from purerl.experiment.yaml_text import read_yaml
-from purerl.training.pacing import score_names
-from purerl.training.processes import Team, are_several
+from purerl.core.files import as_path, nearest_path
+from purerl.experiment.configs.algorithms import ALGORITHMS
+from purerl.experiment.configs.as_data import listed
+from purerl.experiment.configs.files import config_from, naming, preset_names, settings_in
+from purerl.experiment.configs.yaml_text import read_yaml
+from purerl.experiment.runs import folders
+from purerl.experiment.runs.policies import SavedPolicies
+from purerl.experiment.runs.run import run
+from purerl.experiment.sweeps.executors import steps_in
+from purerl.training.driver import score_names
+from purerl.training.parallel.processes import Team, are_several
+from purerl.training.parallel.stacking import stack
 from purerl.training.seeds import seed_list, takes_turns
-from purerl.training.stacking import stack
 
 
 def main(parser: Parser, arguments: list[str]) -> None:
@@ -163,3 +162,36 @@ def _warm_start(cfg: Config, directory: str, seeds: list[int]) -> TrainState:
         message = f"{saved.path} may act otherwise in this run: {listed(found)}."
         warnings.warn(message, stacklevel=1)
     return stack(states)
+
+
+def add_process_flags(parser: Parser) -> None:
+    add = parser.add_argument_group("on several hosts").add_argument
+    add("--coordinator", metavar="IP:PORT", help="where process 0 listens; `auto` under Slurm")
+    add("--num-processes", type=int, metavar="N", help="how many there are")
+    add("--process-id", type=int, metavar="I", help="this one's number, from 0")
+
+
+def join_processes(parsed: argparse.Namespace) -> None:
+    """Call it before anything starts a JAX back end."""
+    address, count, index = parsed.coordinator, parsed.num_processes, parsed.process_id
+    if address is None:
+        if (count, index) != (None, None):
+            raise ValueError("--num-processes and --process-id need --coordinator IP:PORT.")
+        return
+    if address == "auto":
+        jax.distributed.initialize(num_processes=count, process_id=index)
+        return
+    if checks.host_and_port(address) is None:
+        raise ValueError(f"--coordinator is {address!r}; give process 0's IP:PORT, or auto.")
+    if count is None or index is None or not 0 <= index < count:
+        raise ValueError(
+            f"--num-processes is {count} and --process-id is {index}; "
+            "give both, and number the processes from 0."
+        )
+    jax.distributed.initialize(
+        address,
+        count,
+        index,
+        cluster_detection_method="deactivate",
+        coordinator_bind_address=address,
+    )

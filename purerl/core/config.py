@@ -15,9 +15,8 @@ import optax
 from purerl.core import checks
 from purerl.core.agent import Agent
 from purerl.core.env import EnvSpec
-from purerl.core.frozen import LEAF, FrozenTree
+from purerl.core.frozen import LEAF, FrozenTree, as_options
 from purerl.core.hooks import watch_hooks
-from purerl.core.options import as_options
 from purerl.core.schedules import LinearSchedule, Schedule, check_schedule
 
 OptimizerFactory = Callable[[Any], optax.GradientTransformation]

@@ -27,7 +27,7 @@ import flax.linen as nn
 import jax
 import numpy as np
 
-from purerl.core.host_env import HostEnv, is_of_gymnasium, is_simulator
+from purerl.core.env import HostEnv, is_of_gymnasium, is_simulator
 
 _SCALARS = type(None), bool, int, float, complex, str, bytes, range, slice, np.dtype, np.generic
 _PLAIN = tuple, list, dict, set, np.ndarray, types.FunctionType, functools.partial

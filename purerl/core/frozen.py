@@ -5,19 +5,99 @@ import dataclasses
 import inspect
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any, ClassVar, Self, dataclass_transform
 
 import jax
+import numpy as np
 
 from purerl.core import checks
+from purerl.core.env import is_simulator
 from purerl.core.fingerprint import file_stamps, fingerprint
-from purerl.core.host_env import is_simulator
-from purerl.core.static import Static
 
 LEAF = "leaf"
 """Marks an `Annotated` field as a leaf, where its type does not."""
+
+
+class Static:
+    """Holds `value`. Containers and arrays compare by content, unhashable objects by identity."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+        self._key = _key(value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Static) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+    def __reduce__(self) -> tuple[type, tuple[Any]]:
+        return Static, (self.value,)  # Identities do not survive a copy.
+
+
+def _key(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return frozenset((name, _key(entry)) for name, entry in value.items())
+    if type(value) in (list, tuple):
+        return tuple(_key(entry) for entry in value)
+    try:
+        if checks.is_array(value):
+            array = np.asarray(value)  # Tracers and random keys refuse.
+            return array.dtype, array.shape, array.tobytes()
+        hash(value)
+    except TypeError:
+        return id(value)
+    return type(value), value
+
+
+@jax.tree_util.register_pytree_with_keys_class
+class Options(Mapping[str, Any]):
+    """Options are sorted into leaves and static values once, so any value may replace a leaf."""
+
+    def __init__(self, leaves: dict[str, Any], static: Static) -> None:
+        self._leaves, self._static = leaves, static
+
+    @property
+    def static(self) -> dict[str, Any]:
+        return self._static.value
+
+    def __getitem__(self, name: str) -> Any:
+        return self._leaves[name] if name in self._leaves else self._static.value[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(sorted([*self._leaves, *self._static.value]))
+
+    def __len__(self) -> int:
+        return len(self._leaves) + len(self._static.value)
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
+
+    def tree_flatten_with_keys(self) -> tuple[list[Any], Any]:
+        children = [(jax.tree_util.DictKey(name), x) for name, x in self._leaves.items()]
+        return children, (tuple(self._leaves), self._static)
+
+    @classmethod
+    def tree_unflatten(cls, structure: Any, children: Any) -> "Options":
+        names, static = structure
+        return cls(dict(zip(names, children, strict=True)), static)
+
+
+def as_options(name: str, options: Any) -> Options:
+    if not isinstance(options, Mapping) or not all(isinstance(key, str) for key in options):
+        raise ValueError(f"{name} is {options!r}; use a dict by name, such as {{'gravity': 9.8}}.")
+    leaves = {key: options[key] for key in sorted(options) if _is_numeric(options[key])}
+    return Options(leaves, Static({key: options[key] for key in options if key not in leaves}))
+
+
+def _is_numeric(value: Any) -> bool:
+    leaves = jax.tree.leaves(value)
+    return bool(leaves) and all(isinstance(x, float) or checks.is_array(x) for x in leaves)
 
 
 @dataclass_transform(kw_only_default=True, frozen_default=True)

@@ -10,11 +10,10 @@ from flax import struct
 from purerl.core import checks
 from purerl.core.env import Env
 from purerl.core.rollout import METRICS, Row
-from purerl.envs.checked import checked
-from purerl.envs.contract import checked_action
+from purerl.envs.contract import checked, checked_action
 from purerl.envs.options import step_through_wrappers
-from purerl.ops.finite import finite_rows
-from purerl.ops.packing import size_in_bytes
+from purerl.fast.packing import size_in_bytes
+from purerl.ops.bad_numbers import finite_rows
 
 # A state this large is taken as a sign of a dear reset, such as a physics engine's.
 _DEAR_RESET_BYTES = 512

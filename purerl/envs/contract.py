@@ -1,16 +1,233 @@
-"""Checks that environments share, in JAX and outside it."""
+"""Holding an environment to its contract, by tracing alone: nothing is compiled or run."""
 
-from collections.abc import Iterable, Mapping
+import contextlib
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from purerl.core import checks, spaces
+from purerl.core.config import check_obs_groups
+from purerl.core.env import Env, EnvSpec, HostEnv, TimeStep, Wrapper
 from purerl.core.rollout import METRICS, STANDARD_FIELDS
 from purerl.core.spaces import ActionSpace, ObservationSpace, Space
+from purerl.fast.keys import is_key, light_key, standard_key
 
 _RESERVED_EXTRAS = (*STANDARD_FIELDS, "first", "duration", "raw_action", "actor_output", METRICS)
+
+
+class CheckedEnv(Wrapper):
+    """An environment whose mistakes have been named, and whose outputs have one exact form.
+
+    Observations take their space's dtype, rewards are float32 scalars and flags bool scalars. The
+    state has the same dtypes after a reset as after a step.
+
+    Attributes:
+        spec: What an agent may know of it.
+        state_shapes: The shape and dtype of each leaf of its state.
+        metric_names: Of its `TimeStep.metrics`.
+        score: The one of its metrics by which policies are compared, or None for the return.
+    """
+
+    def __init__(self, env: Env) -> None:
+        super().__init__(env)
+        self._name = name = type(env).__name__
+        self.observation_space, self.action_space = declared_spaces(env)
+        self.max_episode_steps = checks.optional(checks.count)(
+            f"{name}.max_episode_steps", env.max_episode_steps
+        )
+
+        # Light keys are faster, but jax.random.poisson refuses them and a state must not hold one.
+        self._as_key = light_key
+        try:
+            shapes = self._trace()
+        except Exception:
+            shapes = None
+        if shapes is None or any(map(is_key, jax.tree.leaves(shapes))):
+            self._as_key = standard_key
+            shapes = self._trace()
+        self.state_shapes, step = shapes
+        has_duration = step.duration is not None
+        self.metric_names = list(step.metrics)
+        self.score = _score(name, getattr(env, "score", None), step.metrics)
+        # A wrapper that joins the entries into one array still shows the groups of its env.
+        groups = getattr(env, "obs_groups", {}) if isinstance(self.observation_space, dict) else {}
+        self.spec = EnvSpec(
+            self.observation_space,
+            self.action_space,
+            step.extras,
+            has_duration,
+            obs_groups=dict(check_obs_groups(f"{name}.obs_groups", groups)),
+            demonstrations=getattr(env, "demonstrations", None),
+            expert_metrics=getattr(env, "expert_metrics", {}),
+        )
+
+    def reset(self, key: jax.Array) -> tuple[Any, Any]:
+        state, obs = self._reset(key)
+        return self._cast(state), obs
+
+    def step(self, key: jax.Array, state: Any, action: jax.Array) -> tuple[Any, TimeStep]:
+        state, timestep = self._step(key, state, action)
+        return self._cast(state), timestep
+
+    def _trace(self) -> tuple[Any, Any]:
+        """The shapes of the state and of a `TimeStep`."""
+        key, action = jax.eval_shape(jax.random.key, 0), spaces.zeros(self.action_space)
+        # A new partial each time, or JAX would recall the trace for the other kind of key.
+        shapes = jax.eval_shape(partial(self._reset), key)[0]
+        # A state that starts as the integer 0 may go on as a float, and spread that to others.
+        while True:
+            shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), shapes)
+            stepped, timestep = jax.eval_shape(partial(self._step), key, shapes, action)
+            widened = self._widen(shapes, stepped)
+            if widened == shapes:
+                return shapes, timestep
+            shapes = widened
+
+    def _reset(self, key: jax.Array) -> tuple[Any, Any]:
+        where = f"{self._name}.reset"
+        with _explaining(where):
+            result = self.env.reset(self._as_key(key))
+        if not isinstance(result, tuple) or len(result) != 2:
+            raise ValueError(f"{where} returns {describe(result)}; return `state, obs`.")
+        return _arrays(where, result[0]), _observation(where, self.observation_space, result[1])
+
+    def _step(self, key: jax.Array, state: Any, action: jax.Array) -> tuple[Any, TimeStep]:
+        where = f"{self._name}.step"
+        with _explaining(where):
+            result = self.env.step(self._as_key(key), state, action)
+        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], TimeStep)):
+            raise ValueError(
+                f"{where} returns {describe(result)}; "
+                "return `state, purerl.TimeStep(obs, reward, terminated)`."
+            )
+        state, timestep = result
+
+        def scalar(field: str, dtype: Any) -> jax.Array:
+            value = getattr(timestep, field)
+            if value is None or jnp.asarray(value).size != 1:
+                raise ValueError(f"{where} gives {field} as {describe(value)}; give one number.")
+            return jnp.asarray(value).reshape(()).astype(dtype)
+
+        return _arrays(where, state), TimeStep(
+            obs=_observation(where, self.observation_space, timestep.obs),
+            reward=scalar("reward", jnp.float32),
+            terminated=scalar("terminated", bool),
+            truncated=scalar("truncated", bool),
+            extras=_extras(where, timestep.extras),
+            duration=None if timestep.duration is None else scalar("duration", jnp.int32),
+            metrics=_metrics(where, timestep.metrics),
+        )
+
+    def _widen(self, before: Any, after: Any) -> Any:
+        if not checks.same_structure(before, after):
+            raise ValueError(
+                f"{self._name}.step returns the state {jax.tree.structure(after)}, and reset "
+                f"{jax.tree.structure(before)}; give both the same structure."
+            )
+
+        def widen(path: Any, old: Any, new: Any) -> jax.ShapeDtypeStruct:
+            if old.shape != new.shape:
+                raise ValueError(
+                    f"{self._name}.step changes state{jax.tree_util.keystr(path)} from shape "
+                    f"{old.shape} to {new.shape}; keep the shape that reset gives it. "
+                    f"Actions have shape {spaces.shapes(self.action_space)}."
+                )
+            dtype = old.dtype if old.dtype == new.dtype else jnp.result_type(old.dtype, new.dtype)
+            return jax.ShapeDtypeStruct(old.shape, dtype)
+
+        return jax.tree.map_with_path(widen, before, after)
+
+    def _cast(self, state: Any) -> Any:
+        def cast(x: jax.Array, like: Any) -> jax.Array:
+            return x if is_key(x) else jax.lax.convert_element_type(x, like.dtype)
+
+        return jax.tree.map(cast, state, self.state_shapes)
+
+
+def checked(env: Env) -> CheckedEnv:
+    if isinstance(env, HostEnv):
+        raise TypeError(f"{type(env).__name__} is a batch already, outside JAX; call its own step.")
+    return env if isinstance(env, CheckedEnv) else CheckedEnv(env)
+
+
+def _score(env: str, score: Any, metrics: Mapping[str, Any]) -> str | None:
+    if not isinstance(score, str):  # An attribute of that name may serve the environment itself.
+        return None
+    if metrics and score not in metrics:
+        raise ValueError(
+            f"{env}.score is {score!r}, which is none of its TimeStep.metrics. "
+            f"{checks.suggest(score, metrics)}"
+        )
+    return score if metrics else None  # A wrapper that makes its own TimeStep drops them.
+
+
+def _observation(where: str, space: Any, obs: Any, name: str = "obs") -> Any:
+    if isinstance(space, dict):
+        obs = spaces.entries(obs) if isinstance(obs, tuple) else obs
+        if not isinstance(obs, Mapping) or set(obs) != set(space):
+            raise ValueError(
+                f"{where} gives {name} as {describe(obs)}; "
+                f"give a dict of {sorted(space)}, as observation_space declares."
+            )
+        return {k: _observation(where, space[k], obs[k], f"{name}[{k!r}]") for k in space}
+    if isinstance(obs, bool | int | float | list):
+        obs = jnp.asarray(obs)
+    if not checks.is_array(obs) or obs.shape != space.shape:
+        raise ValueError(
+            f"{where} gives {name} as {describe(obs)}, and observation_space declares shape "
+            f"{space.shape}; make them agree, and return the state first."
+        )
+    dtype = spaces.array_dtype(space)
+    if jnp.issubdtype(obs.dtype, jnp.floating) and not jnp.issubdtype(dtype, jnp.floating):
+        raise ValueError(
+            f"{where} gives {name} as {obs.dtype}, and observation_space declares {space.dtype}, "
+            "which would round it; make them agree."
+        )
+    return jax.lax.convert_element_type(obs, dtype)
+
+
+def _extras(where: str, extras: Any) -> dict[str, Any]:
+    if not isinstance(extras, Mapping):
+        raise ValueError(f"{where} gives extras as {describe(extras)}; give a dict of arrays.")
+    check_extra_names(where, extras)
+    return _arrays(where, dict(extras), "extras")
+
+
+def _metrics(where: str, metrics: Any) -> dict[str, jax.Array]:
+    if not isinstance(metrics, Mapping):
+        raise ValueError(f"{where} gives metrics as {describe(metrics)}; give a dict of numbers.")
+    for name, value in metrics.items():
+        if not (checks.is_array(value) or isinstance(value, int | float)) or jnp.size(value) != 1:
+            raise ValueError(
+                f"{where} gives metrics[{name!r}] as {describe(value)}; give a number."
+            )
+    return {str(name): jnp.asarray(x, jnp.float32).reshape(()) for name, x in metrics.items()}
+
+
+def _arrays(where: str, tree: Any, name: str = "state") -> Any:
+    def as_array(path: Any, leaf: Any) -> jax.Array:
+        if not (checks.is_array(leaf) or isinstance(leaf, int | float)):
+            raise ValueError(
+                f"{where} gives {name}{jax.tree_util.keystr(path)} as {describe(leaf)}; use "
+                "arrays, held in dicts, tuples, NamedTuples or flax.struct dataclasses."
+            )
+        return jnp.asarray(leaf)
+
+    return jax.tree.map_with_path(as_array, tree)
+
+
+@contextlib.contextmanager
+def _explaining(where: str) -> Iterator[None]:
+    try:
+        yield
+    except jax.errors.JAXTypeError as error:
+        error.add_note(
+            f"{where} is traced by JAX: use jax.numpy for NumPy, and jnp.where for `if`."
+        )
+        raise
 
 
 def declared_spaces(env: Any) -> tuple[ObservationSpace, ActionSpace]:

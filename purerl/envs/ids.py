@@ -6,14 +6,15 @@ import functools
 import importlib
 import importlib.util
 import inspect
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import Any
 
 import jax
 
-from purerl.adapters.gpu_memory import GPU_SUITES
-from purerl.core.host_env import HostEnv, is_of_gymnasium, is_simulator
+from purerl.core.env import Env, HostEnv, is_lab_task, is_of_gymnasium, is_simulator
+from purerl.envs.hosts.launching import GPU_SUITES
 
 Make = Callable[..., Any]
 
@@ -55,7 +56,7 @@ class BuiltIn:
 
     @property
     def module(self) -> ModuleType:
-        return importlib.import_module(f"purerl.{self.module_name}")
+        return importlib.import_module(f"purerl.envs.{self.module_name}")
 
     def __call__(self, name: str, /, **options: Any) -> Any:
         return self.module.from_name(name, options)
@@ -154,11 +155,80 @@ def _check_not_built_in(name: str, value: str, prefix: str) -> None:
         )
 
 
-register_suite("brax", BuiltIn("envs.brax"))
-register_suite("gymnax", BuiltIn("envs.gymnax"))
-register_suite("playground", BuiltIn("envs.playground"))
-register_suite("purerl", BuiltIn("envs.own"))
-register_suite("gymnasium", BuiltIn("adapters.gymnasium", is_host=True))
-register_suite("isaacgym", BuiltIn("adapters.isaacgym", is_host=True))
-register_suite("isaaclab", BuiltIn("adapters.isaaclab", is_host=True))
-register_suite("mjlab", BuiltIn("adapters.mjlab", is_host=True))
+register_suite("brax", BuiltIn("suites.brax"))
+register_suite("gymnax", BuiltIn("suites.gymnax"))
+register_suite("playground", BuiltIn("suites.playground"))
+register_suite("purerl", BuiltIn("tasks"))
+register_suite("gymnasium", BuiltIn("hosts.gymnasium", is_host=True))
+register_suite("isaacgym", BuiltIn("hosts.isaacgym", is_host=True))
+register_suite("isaaclab", BuiltIn("hosts.isaaclab", is_host=True))
+register_suite("mjlab", BuiltIn("hosts.mjlab", is_host=True))
+
+
+def is_host(id: Any) -> bool:
+    if isinstance(id, str):
+        return is_host_id(id)
+    return isinstance(id, HostEnv) or suite_of(id) is not None
+
+
+def in_one_suite(id: Any, other: Any) -> bool:
+    """Whether both are ids of one simulator outside JAX."""
+    are_ids = isinstance(id, str) and isinstance(other, str)
+    return are_ids and is_host(id) and suite_of(id) == suite_of(other) is not None
+
+
+def is_alone_in_process(id: Any) -> bool:
+    return isinstance(id, str) and suite_of(id) == "isaaclab"
+
+
+def is_under_isaac_sim(id: Any) -> bool:
+    """Closing it ends the process, so it is launched only once."""
+    return is_alone_in_process(id) and "omni.kit.app" in sys.modules
+
+
+def adapted(id: Any, options: Mapping[str, Any]) -> HostEnv:
+    """An id is launched, and an object is wrapped."""
+    if isinstance(id, HostEnv):
+        check_no_options(id, options)
+        return id
+    if not isinstance(id, str):
+        return importlib.import_module(f"purerl.envs.hosts.{suite_of(id)}").from_object(id, options)
+    if suite := built_in(id):
+        return suite(id.partition("/")[2], **options)
+    return _users_host(id, dict(options))
+
+
+def _users_host(id: str, options: dict[str, Any]) -> HostEnv:
+    if takes_num_envs(id):
+        if not is_simulator(env := made(id, options)):
+            raise ValueError(
+                f"env is {id!r}, whose make takes num_envs and returns a {type(env).__name__}; "
+                "purerl batches an environment in JAX itself, so drop that parameter."
+            )
+        return adapted(env, {})
+    num_envs = options.pop("num_envs", 1)
+    env = made(id, options)
+    if suite_of(env) != "gymnasium" or hasattr(env, "num_envs"):
+        return adapted(env, {})
+    envs = [env, *(made(id, options) for _ in range(num_envs - 1))]
+    if any(other.unwrapped is env.unwrapped for other in envs[1:]):
+        raise ValueError(f"env is {id!r}, whose make returns one object again; make a new one.")
+    return importlib.import_module("purerl.envs.hosts.gymnasium").from_copies(envs)
+
+
+def check_no_options(env: Env | HostEnv, options: Mapping[str, Any]) -> None:
+    if options:
+        raise ValueError(
+            f"env_options has {sorted(options)}, and env is a finished {type(env).__name__}; "
+            "pass them to its constructor instead."
+        )
+
+
+def suite_of(id: Any) -> str | None:
+    if isinstance(id, str):
+        return id.partition("/")[0] if "/" in id else None
+    if isinstance(id, Env | type):
+        return None
+    if is_lab_task(getattr(id, "unwrapped", None)):
+        return "isaaclab"  # Also for mjlab.
+    return "gymnasium" if is_of_gymnasium(type(id)) else None

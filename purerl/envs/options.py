@@ -11,8 +11,8 @@ from purerl.core import checks
 from purerl.core.env import Env, TimeStep, Wrapper
 from purerl.core.rollout import FEATURES, FEATURES_VALID, STEP_REWARDS
 from purerl.core.spaces import Box, Discrete, Space, array_dtype
-from purerl.envs.checked import checked
-from purerl.networks.views import MASK
+from purerl.envs.contract import checked
+from purerl.networks.observations import MASK
 
 
 class OptionsState(struct.PyTreeNode):

@@ -10,14 +10,14 @@ import jax
 
 from purerl.core import checks
 from purerl.core.config import Config
-from purerl.core.env import Env
+from purerl.core.env import Env, HostEnv
 from purerl.core.fingerprint import file_stamps, fingerprint
-from purerl.core.host_env import HostEnv
-from purerl.core.static import Static
-from purerl.envs import host_ids, hosts, ids
-from purerl.envs.checked import CheckedEnv, checked
-from purerl.envs.checked_host import CheckedHost
-from purerl.envs.host_requests import Request
+from purerl.core.frozen import Static
+from purerl.envs import ids
+from purerl.envs.contract import CheckedEnv, checked
+from purerl.envs.hosts import live
+from purerl.envs.hosts.contract import CheckedHost
+from purerl.envs.hosts.requests import Request
 
 _PACKAGES = {"brax": "brax", "gymnax": "gymnax", "playground": "mujoco_playground"}
 _DRIVING = "purerl/Crossroads", "purerl/Roundabout"
@@ -36,10 +36,10 @@ def make_env(id: Any, **options: Any) -> Any:
     environments, which is yours to close.
     """
     if isinstance(id, Env | HostEnv):
-        host_ids.check_no_options(id, options)
+        ids.check_no_options(id, options)
         return id
-    if hosts.is_host(id):
-        return hosts.make_host(id, options)
+    if live.is_host(id):
+        return live.make_host(id, options)
     if not isinstance(id, str):
         return _adapter(_suite_of(id)).from_object(id, options)
     suite, _, name = id.partition("/")
@@ -54,7 +54,7 @@ def make_env(id: Any, **options: Any) -> Any:
             + " If it is your own, import the module that registers it, or pass --import MODULE."
         )
     if ids.built_in(id) is None:
-        if hosts.is_host(env := ids.made(id, options)):
+        if live.is_host(env := ids.made(id, options)):
             raise ValueError(
                 f"env is {id!r}, whose make gives a simulator outside JAX only with options; "
                 "give them defaults, or give make a parameter num_envs."
@@ -68,7 +68,7 @@ def make_env(id: Any, **options: Any) -> Any:
 def share_options(id: Any, other: Any) -> bool:
     """Whether the options for one of these ids are meant for the other too."""
     drives = all(isinstance(x, str) and x in _DRIVING for x in (id, other))
-    return drives or host_ids.in_one_suite(id, other)
+    return drives or ids.in_one_suite(id, other)
 
 
 def env_ids() -> list[str]:
@@ -93,21 +93,21 @@ def env_of(cfg: Config) -> CheckedEnv | CheckedHost:
 
 def described_env(id: Any, options: Mapping[str, Any], num_envs: int) -> CheckedEnv | CheckedHost:
     """Of either kind. A simulator outside JAX is only for its spaces, as a run may be in it."""
-    if hosts.is_host(id):
-        return hosts.for_spaces(Request(id, options, num_envs))
+    if live.is_host(id):
+        return live.for_spaces(Request(id, options, num_envs))
     return checked_env(id, options)
 
 
 def open_env(id: Any, options: Mapping[str, Any], num_envs: int) -> CheckedEnv | CheckedHost:
     """Of either kind, to play in at once. Only a simulator outside JAX needs `num_envs`."""
-    if hosts.is_host(id):
-        return hosts.for_playing(Request(id, options, num_envs))
+    if live.is_host(id):
+        return live.for_playing(Request(id, options, num_envs))
     return checked_env(id, options)
 
 
 def checked_env(id: Any, options: Mapping[str, Any]) -> CheckedEnv:
     """`make_env`, checked. A request gets the same object until something that it names changes."""
-    if hosts.is_host(id):
+    if live.is_host(id):
         raise ValueError(
             f"env is {id!r}, a simulator outside JAX, and this needs one in JAX; "
             "step it with purerl.make_policy, and use its own viewer."

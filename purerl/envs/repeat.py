@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from purerl.core import checks
 from purerl.core.env import Env, TimeStep, Wrapper
-from purerl.envs.checked import checked
+from purerl.envs.contract import checked
 
 
 class ActionRepeat(Wrapper):

@@ -11,12 +11,11 @@ import optax
 from purerl.core import checks
 from purerl.core.agent import Metrics
 from purerl.core.config import Config, OptimizerFactory
-from purerl.core.debugging import uses_tricks
+from purerl.fast.adam import MAX_PACKED_BYTES, AdamSteps, OptaxSteps, adam, root, sum_of_squares
+from purerl.fast.packing import size_in_bytes
+from purerl.fast.switch import uses_tricks
 from purerl.networks.network import STATISTICS, weights_of, with_weights
-from purerl.ops.finite import finite_gradient
-from purerl.ops.norms import root, sum_of_squares
-from purerl.ops.optimizers import MAX_PACKED_BYTES, AdamSteps, OptaxSteps, adam
-from purerl.ops.packing import size_in_bytes
+from purerl.ops.bad_numbers import finite_gradient
 from purerl.ops.shards import mean_over_shards
 
 ByRole = dict[str, Any]

@@ -12,10 +12,9 @@ from purerl.core.families import EpsilonGreedyConfig, OffPolicyConfig
 from purerl.core.rollout import Row
 from purerl.core.spaces import Box
 from purerl.learning.off_policy import is_learning
+from purerl.networks.observations import Features
 from purerl.networks.q_networks import QNetworks
-from purerl.networks.views import Features
-from purerl.ops.actions import to_env_units
-from purerl.ops.masks import random_allowed
+from purerl.ops.actions import random_allowed, to_env_units
 
 
 def off_policy_agent(

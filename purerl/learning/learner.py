@@ -11,13 +11,13 @@ from purerl.core import checks
 from purerl.core.agent import WEIGHT, Metrics, TrainState
 from purerl.core.families import minibatch_size
 from purerl.core.rollout import MEMORY, Rollout, recorded
+from purerl.fast.gathering import permutations, row_taker
 from purerl.learning.descent import Descent
 from purerl.learning.preprocessing import obs_normalizers
 from purerl.networks.network import STATISTICS, Params, over_samples
 from purerl.networks.roles import Networks
-from purerl.ops.finite import row_weights
-from purerl.ops.shuffle import permutations, row_taker
-from purerl.ops.tally import as_scalars
+from purerl.ops.bad_numbers import row_weights
+from purerl.ops.metrics import as_scalars
 
 N = TypeVar("N", bound=Networks)
 Loss = Callable[..., tuple[jax.Array, Metrics]]

@@ -13,14 +13,13 @@ from purerl.core.agent import WEIGHT, Metrics, TrainState, carried_weights
 from purerl.core.families import OffPolicyConfig
 from purerl.core.rollout import MEMORY, NO_REPLAY, Rollout, recorded
 from purerl.core.spaces import Box
+from purerl.fast.loops import repeat, when
 from purerl.learning.learner import PRIORITY, Learner
 from purerl.learning.preprocessing import screen, track_obs
 from purerl.networks.roles import History
 from purerl.ops.actions import from_env_units
-from purerl.ops.loops import repeat, when
-from purerl.ops.priorities import Priorities
-from purerl.ops.replay import Replay, Transition
-from purerl.ops.targets import polyak
+from purerl.ops.objectives import polyak
+from purerl.ops.replay import Priorities, Replay, Transition
 
 Learn = Callable[[TrainState, Transition, jax.Array, jax.Array], tuple[TrainState, Metrics]]
 

@@ -11,9 +11,9 @@ import jax.numpy as jnp
 from purerl.core.agent import Metrics, TrainState
 from purerl.core.rollout import RESET_ONLY, Rollout
 from purerl.core.spaces import Box, ObservationSpace, Space
-from purerl.ops.finite import finite_rows, zero_nonfinite, zero_rows
+from purerl.ops.bad_numbers import finite_rows, zero_nonfinite, zero_rows
 from purerl.ops.moments import Moments
-from purerl.ops.returns import running_returns
+from purerl.ops.objectives import running_returns
 
 
 def screen(rollout: Rollout) -> tuple[Rollout, jax.Array, Metrics]:

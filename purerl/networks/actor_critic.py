@@ -16,6 +16,7 @@ from purerl.core.families import OnPolicyConfig
 from purerl.core.rollout import Rollout, Row, recorded
 from purerl.core.spaces import Box, Discrete, Space
 from purerl.core.standard_spaces import AMOUNTS, CHOICES, split_action
+from purerl.fast.next_values import next_values
 from purerl.networks.distributions import (
     ActionDistribution,
     Categorical,
@@ -24,13 +25,10 @@ from purerl.networks.distributions import (
     Joint,
     MultiCategorical,
 )
-from purerl.networks.inputs import over_batch
 from purerl.networks.network import Params, check_size, describe
+from purerl.networks.observations import Features, over_batch
 from purerl.networks.roles import Networks
-from purerl.networks.views import Features
-from purerl.ops.actions import from_env_units, to_env_units
-from purerl.ops.masks import forbid
-from purerl.ops.next_values import next_values
+from purerl.ops.actions import forbid, from_env_units, to_env_units
 
 # A squashing reaches its bounds only at infinity.
 _NEARLY_1 = 0.999

@@ -1,17 +1,18 @@
-"""The built-in network."""
+"""The built-in network, with its initial weights and its products in bfloat16."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from purerl.networks.precision import product_in
-from purerl.ops.dense import dense_product
-from purerl.ops.initializers import lecun_matrices, orthogonal_matrices, uniform_layers
+from purerl.fast.layers import dense_product
+
+Product = Callable[..., jax.Array]
 
 
 class MLP(nn.Module):
@@ -86,3 +87,63 @@ class MLP(nn.Module):
         gains = [gain] * len(self.hidden_sizes) + [self.output_gain]
         kernels = zip(gains, draw(key, shapes), strict=True)
         return [(gain * kernel, jnp.zeros_like(kernel[0])) for gain, kernel in kernels]
+
+
+def orthogonal_matrices(key: jax.Array, shapes: Sequence[tuple[int, int]]) -> list[jax.Array]:
+    """Uniformly random matrices with orthonormal rows or columns (Saxe et al. 2014).
+
+    They come from one loop, padded with zeros to one size.
+    """
+    longs, shorts = np.max(shapes, axis=1), np.min(shapes, axis=1)
+
+    def orthogonal(layer: tuple[jax.Array, jax.Array]) -> jax.Array:
+        key, long = layer
+        noise = jax.random.normal(key, (longs.max(), shorts.max()), jnp.float32)
+        q, r = jnp.linalg.qr(jnp.where(jnp.arange(len(noise))[:, None] < long, noise, 0))
+        # Left alone, the signs would follow LAPACK's convention.
+        return jnp.where((r * jnp.eye(len(r), dtype=r.dtype)).sum(0) < 0, -q, q)
+
+    padded = jax.lax.map(orthogonal, (jax.random.split(key, len(shapes)), longs))
+    return [
+        padded[i, :rows, :columns] if rows >= columns else padded[i, :columns, :rows].T
+        for i, (rows, columns) in enumerate(shapes)
+    ]
+
+
+def uniform_layers(
+    key: jax.Array, shapes: Sequence[tuple[int, int]]
+) -> list[tuple[jax.Array, jax.Array]]:
+    """Kernels and biases as PyTorch draws them: uniform within 1 / sqrt(rows)."""
+    sizes = np.array([(rows + 1) * columns for rows, columns in shapes])
+    draws = jax.random.uniform(key, (sizes.sum(),), jnp.float32, -1, 1)
+    parts = jnp.split(jax.lax.optimization_barrier(draws), sizes.cumsum()[:-1])
+    layers = [x.reshape(-1, n) * rows**-0.5 for x, (rows, n) in zip(parts, shapes, strict=True)]
+    return [(layer[:-1], layer[-1]) for layer in layers]
+
+
+def lecun_matrices(key: jax.Array, shapes: Sequence[tuple[int, int]]) -> list[jax.Array]:
+    """Matrices drawn as `nn.Dense` draws them: truncated normal, of variance 1 / rows."""
+    sizes = np.prod(shapes, axis=1)
+    draws = jax.nn.initializers.lecun_normal()(key, (1, sizes.sum()), jnp.float32)[0]
+    parts = jnp.split(jax.lax.optimization_barrier(draws), sizes.cumsum()[:-1])
+    return [x.reshape(shape) * shape[0] ** -0.5 for x, shape in zip(parts, shapes, strict=True)]
+
+
+def product_in(compute_dtype: str, product: Product = jnp.matmul) -> Product:
+    """In bfloat16, the first two arguments of `product` are rounded, and its sums are not."""
+    if compute_dtype == "float32":
+        return product
+
+    def rounded(a: jax.Array, b: jax.Array, *rest: Any, **named: Any) -> jax.Array:
+        @jax.custom_jvp
+        def multiply(a: jax.Array, b: jax.Array) -> jax.Array:
+            return product(a, b, *rest, **named, preferred_element_type=jnp.float32)
+
+        # JAX's own rule would leave the gradient's products, two of every three, in float32.
+        multiply.defjvps(
+            lambda da, y, a, b: product(da, b, *rest, **named).astype(y.dtype),
+            lambda db, y, a, b: product(a, db, *rest, **named).astype(y.dtype),
+        )
+        return multiply(a.astype(jnp.bfloat16), b.astype(jnp.bfloat16))
+
+    return rounded

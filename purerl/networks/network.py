@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from flax import traverse_util
 
 from purerl.core import checks
-from purerl.networks.recurrent import RecurrentEncoder
+from purerl.networks.encoders import RecurrentEncoder
 from purerl.ops.shards import SHARDS, shard_count
 
 BATCH = "batch"

@@ -16,12 +16,10 @@ from purerl.core.families import OffPolicyConfig
 from purerl.core.spaces import Box, Discrete
 from purerl.networks.critic_heads import CategoricalHead, CriticHead, QuantileHead, ScalarHead
 from purerl.networks.distributions import ActionDistribution, FromDistrax, Gaussian, Squashed
-from purerl.networks.inputs import batch_shape, over_batch
 from purerl.networks.network import Params, check_size, describe
+from purerl.networks.observations import Features, batch_shape, over_batch
 from purerl.networks.roles import Networks
-from purerl.networks.views import Features
-from purerl.ops.actions import from_env_units
-from purerl.ops.masks import forbid
+from purerl.ops.actions import forbid, from_env_units
 
 _LOG_DEVIATION_RANGE = (-5.0, 2.0)
 

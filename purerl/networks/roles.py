@@ -14,12 +14,11 @@ from purerl.core.agent import TrainState
 from purerl.core.config import Config
 from purerl.core.env import EnvSpec
 from purerl.core.rollout import MEMORY, Row, recorded
-from purerl.networks.cnn import CNN
+from purerl.fast.vmap_rules import for_each_row, lane_by_lane_on_cpu
+from purerl.networks.encoders import CNN, RecurrentEncoder
 from purerl.networks.mlp import MLP
 from purerl.networks.network import STATISTICS, Network, Params, batch_axes
-from purerl.networks.recurrent import RecurrentEncoder
-from purerl.networks.views import Features, View
-from purerl.ops.lanes import for_each_row, lane_by_lane_on_cpu
+from purerl.networks.observations import Features, View
 
 _TIME = "purerl_time"
 

@@ -1,4 +1,4 @@
-"""Between a policy's scale, where a bounded action spans [-1, 1], and the environment's units."""
+"""Actions between a policy's scale of -1 to 1 and the environment's units, and action masks."""
 
 from typing import Any
 
@@ -24,3 +24,18 @@ def from_env_units(space: Box, action: Any) -> jax.Array:
 def _middle_and_radius(space: Box) -> tuple[np.ndarray, np.ndarray]:
     low, high = np.where(space.bounded, space.low, -1), np.where(space.bounded, space.high, 1)
     return (high + low) / 2, (high - low) / 2
+
+
+def forbid(scores: jax.Array, mask: jax.Array | None) -> jax.Array:
+    """Minus infinity on the last axis, where `mask` is False.
+
+    A mask that forbids all, as a final one may, is ignored, and so is None.
+    """
+    if mask is None:
+        return scores
+    return jnp.where(mask | ~mask.any(-1, keepdims=True), scores, -jnp.inf)
+
+
+def random_allowed(key: jax.Array, mask: jax.Array) -> jax.Array:
+    draws = jax.random.uniform(key, mask.shape, jnp.float32)
+    return forbid(draws, mask).argmax(-1).astype(jnp.int32)

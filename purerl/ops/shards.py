@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 
-from purerl.ops.packing import Packing
+from purerl.fast.packing import Packing
 
 T = TypeVar("T")
 

@@ -11,22 +11,20 @@ from purerl.core import checks
 from purerl.core.agent import TrainState
 from purerl.core.config import Config
 from purerl.core.env import EnvSpec
-from purerl.core.rollout import METRICS, RESET_ONLY
-from purerl.core.steps import chain, row_maker
+from purerl.core.rollout import METRICS, RESET_ONLY, chain, row_maker
 from purerl.envs.batch import EnvBatch
-from purerl.envs.checked import CheckedEnv
-from purerl.envs.checked_host import CheckedHost
-from purerl.envs.hosts import check_not_traced
+from purerl.envs.contract import CheckedEnv
+from purerl.envs.hosts.contract import CheckedHost
+from purerl.envs.hosts.live import MAX_NAMES, check_not_traced
 from purerl.envs.registry import described_env, env_of, open_env, share_options
-from purerl.envs.step_metrics import MAX_NAMES
-from purerl.ops.finite import finite_rows
-from purerl.ops.loops import while_at_most
-from purerl.training import host_steps
-from purerl.training.agents import check_config, scheduled_agent
-from purerl.training.other_spaces import for_own_simulator, for_spaces_of
+from purerl.fast.loops import while_at_most
+from purerl.ops.bad_numbers import finite_rows
+from purerl.training import collection
+from purerl.training.memory_checks import check_room, working_bytes
 from purerl.training.policy import check_state
 from purerl.training.programs import program
-from purerl.training.room import check_room, working_bytes
+from purerl.training.scheduled_agent import check_config, scheduled_agent
+from purerl.training.states import for_own_simulator, for_spaces_of
 
 MAX_STEPS_WITHOUT_LIMIT = 100_000
 BYTES_AN_EPISODE = 16
@@ -131,7 +129,7 @@ def play_episodes(
 def play_on_host(
     host: CheckedHost, episodes: int, greedy: bool, cfg: Config, state: TrainState, key: jax.Array
 ) -> Evaluation:
-    act = partial(host_steps.compiled_act(cfg, greedy), state, key)
+    act = partial(collection.compiled_act(cfg, greedy), state, key)
     memory = scheduled_agent(cfg, state.spec).init_memory(host.num_envs)
     names = _scalar_extras(host.spec)
     totals = np.zeros((2 + len(names), episodes))
@@ -140,10 +138,10 @@ def play_on_host(
     playing, time = np.arange(host.num_envs), 0
     with host.generators:
         host.env.set_step_count(int(state.iteration) * cfg.num_steps)
-        host_steps.restart(host, key)
+        collection.restart(host, key)
         host.env.zero_episode_clocks()
         while (playing < episodes).any():
-            memory, row = host_steps.step(host, act, memory, time)
+            memory, row = collection.step(host, act, memory, time)
             counted = np.flatnonzero((playing < episodes) & ~np.asarray(row[RESET_ONLY]))
             gains = np.array([row["reward"], np.ones(host.num_envs), *(row[x] for x in names)])
             is_sound = np.logical_or(

@@ -13,12 +13,11 @@ from purerl.core.agent import Metrics, TrainState
 from purerl.core.config import Config
 from purerl.core.fingerprint import fingerprint
 from purerl.core.rollout import DEMONSTRATIONS, NO_REPLAY, Row
-from purerl.envs import hosts
-from purerl.envs.checked_host import CheckedHost, Sight
-from purerl.envs.host_requests import Request
-from purerl.envs.step_metrics import StepMetrics
-from purerl.ops.keys import iteration_keys
-from purerl.training import host_steps
+from purerl.envs.hosts.contract import CheckedHost, Sight
+from purerl.envs.hosts.live import Need, StepMetrics, for_run, no_second_simulator
+from purerl.envs.hosts.requests import Request
+from purerl.fast.keys import iteration_keys
+from purerl.training import collection
 from purerl.training.evaluation import play_on_host
 from purerl.training.loop import Paused, RunState, fresh_run, learn, log_points, summarize
 from purerl.training.programs import kept, program
@@ -37,7 +36,7 @@ class HostRun:
         self._cfg, self.paused = cfg, paused
         self.iteration = int(paused.run.state.iteration)
         self.logs: list[dict[str, Any]] = []
-        self._act, self._update = host_steps.compiled_act(cfg, False), _compiled_update(cfg)
+        self._act, self._update = collection.compiled_act(cfg, False), _compiled_update(cfg)
         self._request = Request(cfg.env, cfg.env_options, cfg.num_envs)
         self._is_held = False
 
@@ -49,7 +48,7 @@ class HostRun:
     def release(self) -> None:
         if self._is_held:
             is_whole = self._live.host.position is not None and not self.is_lost()
-            self._live.release(hosts.Need.NONE, self._saved_position() if is_whole else None)
+            self._live.release(Need.NONE, self._saved_position() if is_whole else None)
             self._is_held = False
 
     def is_lost(self) -> bool:
@@ -72,7 +71,7 @@ class HostRun:
             return self._advance(stop)
         start, position = self.iteration, self._position()
         self._take(position)
-        need, left_at = hosts.Need.NONE, None
+        need, left_at = Need.NONE, None
         try:
             if start and self._live.host.position != position:
                 warnings.warn(
@@ -84,21 +83,21 @@ class HostRun:
             self._advance(stop)
             left_at = self._position()
             if stop < self._cfg.num_iterations:
-                need = hosts.Need.PAUSED
+                need = Need.PAUSED
             elif start:
-                need = hosts.Need.ENDED
+                need = Need.ENDED
         finally:
             self._live.release(need, left_at)
 
     def _take(self, position: Any) -> None:
-        self._live = live = hosts.for_run(self._request, position)
+        self._live = live = for_run(self._request, position)
         try:
             if not self.iteration:
                 _check_unchanged(live.host, self.paused.run.state)
                 if self._cfg.eval_episodes and live.for_evaluation() is None:
                     raise ValueError(self._no_second_simulator())
         except BaseException:
-            live.release(hosts.Need.NONE, None)
+            live.release(Need.NONE, None)
             raise
 
     def _advance(self, stop: int) -> None:
@@ -120,7 +119,7 @@ class HostRun:
         run, tally = self.paused
         if self.iteration:
             host.env.set_step_count(self.iteration * self._cfg.num_steps)
-        host_steps.restart(host, run.key, self.iteration)
+        collection.restart(host, run.key, self.iteration)
         host.env.metrics()  # They are of whatever stepped it last.
         self._live.metrics = StepMetrics()
         running = jax.device_put(np.zeros(run.episodes.running.shape, np.float32), may_alias=False)
@@ -131,10 +130,10 @@ class HostRun:
         run, tally = self.paused
         act = partial(self._act, run.state, run.key)
         steps, metrics = self._cfg.num_steps, self._live.metrics
-        memory, rows = host_steps.collect_rows(host, act, run.memory, steps, metrics)
+        memory, rows = collection.collect_rows(host, act, run.memory, steps, metrics)
         if is_restarted:  # It does not follow the row before it, as an n-step return assumes.
             rows[0][NO_REPLAY] = np.ones(host.num_envs, bool)
-        stacked = rows[0] if len(rows) == 1 else host_steps.stack_rows(rows)
+        stacked = rows[0] if len(rows) == 1 else collection.stack_rows(rows)
         if self._cfg._reads_env_demonstrations():
             key, shape = jax.random.fold_in(run.key, self.iteration), stacked["reward"].shape
             shown = host.demonstrations(key, math.prod(shape))
@@ -164,7 +163,7 @@ class HostRun:
         return np.mean(np.asarray(played.returns))
 
     def _no_second_simulator(self) -> str:
-        return hosts.no_second_simulator(self._request, self._cfg.eval_episodes)
+        return no_second_simulator(self._request, self._cfg.eval_episodes)
 
     def _position(self) -> Any:
         """What tells this run at this iteration from others. None before it has begun."""
@@ -212,7 +211,7 @@ def _shapes_of_steps(host: CheckedHost, cfg: Config, run: RunState) -> tuple[Sig
     """Of what `act` sees, and of the rows that an update takes."""
     flag = host.outcome["terminated"]
     sight = Sight(host.outcome["next_obs"], (flag, flag, flag))
-    act = host_steps.compiled_act(cfg, False)
+    act = collection.compiled_act(cfg, False)
     _, fields = act.eval_shape(run.state, run.key, run.memory, sight, np.int32(0))
     time = () if cfg.num_steps == 1 else (cfg.num_steps,)
     row = {"obs": sight.obs, **fields, **host.outcome}
@@ -225,7 +224,7 @@ def _learn(cfg: Config, run: RunState, rows: Row) -> Any:
     """A lone row comes without a time axis, which would cost a call for each field."""
     rows = jax.tree.map(lambda x: x[None], rows) if cfg.num_steps == 1 else rows
     key = iteration_keys(run.key, run.state.iteration)[1]
-    return learn(run.state.spec, cfg, run, host_steps.as_rollout(rows), key)
+    return learn(run.state.spec, cfg, run, collection.as_rollout(rows), key)
 
 
 @kept

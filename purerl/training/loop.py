@@ -1,6 +1,8 @@
 """The one training loop: collect a rollout, update the agent, and report at each log point.
 
-In a sharded run, this is what each shard does; see `sharding.py`.
+In a sharded run, this is what each shard does; see `parallel/sharding.py`. For the driver it
+is also two programs, `start_run` and `advance_until`. Their `env` is None where the runs'
+`env_options` differ, and is then built inside the program.
 """
 
 from functools import partial
@@ -16,20 +18,23 @@ from purerl.core.config import Config
 from purerl.core.env import EnvSpec
 from purerl.core.rollout import METRICS, Rollout
 from purerl.envs.batch import EnvBatch
-from purerl.envs.checked import CheckedEnv
-from purerl.ops.blanks import with_trouble_exposed
-from purerl.ops.episodes import Episodes, env_metrics
-from purerl.ops.keys import iteration_keys, light_key, standard_key
-from purerl.ops.loops import while_at_most
+from purerl.envs.contract import CheckedEnv
+from purerl.envs.registry import checked_env
+from purerl.fast.keys import iteration_keys, light_key, standard_key
+from purerl.fast.loops import while_at_most
+from purerl.fast.vmap_rules import same_in_every_lane
+from purerl.ops.bad_numbers import tamed
+from purerl.ops.metrics import Episodes, Tally, env_metrics, with_trouble_exposed
 from purerl.ops.shards import shard_key
-from purerl.ops.tally import Tally
-from purerl.ops.wild_rewards import tamed
-from purerl.training.agents import scheduled_agent
 from purerl.training.collection import collect
 from purerl.training.evaluation import play_episodes
+from purerl.training.parallel.devices import share_of
 from purerl.training.programs import program
-from purerl.training.shares import share_of
-from purerl.training.warm_starts import warm_started
+from purerl.training.scheduled_agent import scheduled_agent
+from purerl.training.states import warm_started
+
+# A call costs about a millisecond, so it may pass several log points: at most this many.
+MAX_LOGS_A_CALL = 128
 
 
 class RunState(struct.PyTreeNode):
@@ -187,3 +192,61 @@ def next_log_point(cfg: Config, iteration: jax.Array) -> jax.Array:
     points = log_points(cfg).astype(np.int32)
     within = iteration % total
     return iteration - within + jnp.where(points > within, points, total).min()
+
+
+class Logs(struct.PyTreeNode):
+    """The log points that one call reached. One table compiles sooner than a vector a metric."""
+
+    names: tuple[str, ...] = struct.field(pytree_node=False)
+    table: jax.Array
+    count: jax.Array
+
+    @classmethod
+    def empty(cls, names: tuple[str, ...]) -> "Logs":
+        return cls(names, jnp.zeros((MAX_LOGS_A_CALL, len(names)), jnp.float32), jnp.int32(0))
+
+    def append(self, metrics: Metrics) -> "Logs":
+        row = jnp.array([metrics[name] for name in self.names], jnp.float32)
+        return self.replace(table=self.table.at[self.count].set(row), count=self.count + 1)
+
+    def on_host(self) -> dict[str, np.ndarray]:
+        """Any lane axis stays in front."""
+        reached = np.asarray(self.table)[..., : np.asarray(self.count).max(), :]
+        return {name: reached[..., index] for index, name in enumerate(self.names)}
+
+
+@program(static_argnums=0)
+def start_run(
+    env: CheckedEnv | None, cfg: Config, key: jax.Array, warm: TrainState | None
+) -> Paused:
+    env = env or checked_env(cfg.env, cfg.env_options)
+    run = init_run(env, cfg, key, warm)
+    return Paused(run, empty_tally(env, cfg, run))
+
+
+def advance_until(
+    shared_env: CheckedEnv | None, cfg: Config, paused: Paused, stop: jax.Array
+) -> tuple[Paused, Logs]:
+    """`stop` is traced, so that where a run pauses changes neither its program nor its numbers."""
+    env = shared_env or checked_env(cfg.env, cfg.env_options)
+    run, tally = paused
+    clock = same_in_every_lane(run.state.iteration)
+    run = run.replace(state=run.state.replace(iteration=clock))
+    names = tuple(report.eval_shape(env, cfg, run, tally)[1])
+
+    def leg(loop: tuple[Paused, Logs]) -> tuple[Paused, Logs]:
+        (run, tally), logs = loop
+        point = next_log_point(cfg, run.state.iteration)
+        run, tally = iterate_until(env, cfg, run, tally, jnp.minimum(point, stop))
+
+        def log() -> tuple[Episodes, Tally, Logs]:
+            episodes, metrics = report(env, cfg, run, tally)
+            return episodes, jax.tree.map(jnp.zeros_like, tally), logs.append(metrics)
+
+        episodes, tally, logs = jax.lax.cond(
+            point <= stop, log, lambda: (run.episodes, tally, logs)
+        )
+        return Paused(run.replace(episodes=episodes), tally), logs
+
+    start = Paused(run, tally), Logs.empty(names)
+    return jax.lax.while_loop(lambda loop: loop[0].run.state.iteration < stop, leg, start)

@@ -11,7 +11,7 @@ from typing import Any, Generic, ParamSpec, TypeVar
 import jax
 
 from purerl.core.config import Config
-from purerl.core.debugging import mode
+from purerl.fast.switch import mode
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -8,13 +8,13 @@ import numpy as np
 
 from purerl.core import checks
 from purerl.core.config import Config
-from purerl.envs.hosts import check_runs_in_turn, each_from_the_start, is_host
-from purerl.ops.keys import is_key
-from purerl.training.agents import check_config
+from purerl.envs.hosts.live import check_runs_in_turn, each_from_the_start, is_host
+from purerl.fast.keys import is_key
+from purerl.training.driver import Callback, Driver
 from purerl.training.loop import TrainResult
-from purerl.training.pacing import Callback, PacedSeeds
-from purerl.training.room import check_seed_count
-from purerl.training.stacking import stack, stack_metrics, take_lanes
+from purerl.training.memory_checks import check_seed_count
+from purerl.training.parallel.stacking import stack, stack_metrics, take_lanes
+from purerl.training.scheduled_agent import check_config
 
 # JAX drops the upper bits of a larger seed, so two seeds could give one run.
 _MAX_SEED = 2**32 - 1
@@ -38,7 +38,7 @@ def train_seeds(
     """
     seeds = seed_list(cfg, seeds)
     if takes_turns(cfg, seeds):
-        PacedSeeds([cfg], seeds, callback, progress).check_memory(copied=True)
+        Driver([cfg], seeds, callback, progress).check_memory(copied=True)
         check_runs_in_turn(cfg.env, len(seeds))
         with each_from_the_start([cfg.env]):
             return side_by_side([_train(cfg, [seed], callback, progress) for seed in seeds])
@@ -58,12 +58,14 @@ def side_by_side(results: list[TrainResult]) -> TrainResult:
 
 
 def _train(cfg: Config, seeds: list[int], callback: Callback | None, progress: bool) -> TrainResult:
-    with PacedSeeds([cfg], seeds, callback, progress) as paced:
-        paced.start()
-        while not paced.finished:
-            if paced.advance(cfg.num_iterations, pause_at_log=callback is not None):
-                paced.call_back()
-        return TrainResult(paced.placed.finish().run.state, jax.device_put(paced.history().metrics))
+    with Driver([cfg], seeds, callback, progress) as driver:
+        driver.start()
+        while not driver.finished:
+            if driver.advance(cfg.num_iterations, pause_at_log=callback is not None):
+                driver.call_back()
+        return TrainResult(
+            driver.placed.finish().run.state, jax.device_put(driver.history().metrics)
+        )
 
 
 def seed_list(cfg: Config, seeds: Any) -> list[int]:

@@ -9,16 +9,13 @@ from purerl.core import checks
 from purerl.core.agent import Metrics, TrainState, check_single
 from purerl.core.config import Config
 from purerl.core.standard_spaces import standard_spec
-from purerl.envs.checked import CheckedEnv
-from purerl.envs.checked_host import CheckedHost
-from purerl.envs.hosts import check_not_traced, is_host
+from purerl.envs.contract import CheckedEnv
+from purerl.envs.hosts.contract import CheckedHost
+from purerl.envs.hosts.live import check_not_traced, is_host
 from purerl.envs.registry import env_of
-from purerl.ops.blanks import with_blanks_as_nan
-from purerl.ops.lanes import common_iteration
-from purerl.ops.packing import size_in_bytes
-from purerl.training.agents import check_config
-from purerl.training.alarms import Alarms
-from purerl.training.devices import check_devices
+from purerl.fast.packing import size_in_bytes
+from purerl.fast.vmap_rules import common_iteration
+from purerl.ops.metrics import with_blanks_as_nan
 from purerl.training.evaluation import BYTES_AN_EPISODE
 from purerl.training.host_loop import HostRun, start_on_host, traced_update
 from purerl.training.loop import (
@@ -32,8 +29,7 @@ from purerl.training.loop import (
     report,
     whole_run,
 )
-from purerl.training.programs import kept
-from purerl.training.room import (
+from purerl.training.memory_checks import (
     check_replay_fits,
     check_room,
     check_settings_fit,
@@ -42,11 +38,13 @@ from purerl.training.room import (
     naming_overflows,
     working_bytes,
 )
-from purerl.training.sharding import check_shards_agree, on_shards, with_shard_axis
-from purerl.training.shares import check_shares, share_of
-from purerl.training.stacking import stack_metrics
-from purerl.training.states import check_shapes
-from purerl.training.warm_starts import as_warm_start
+from purerl.training.parallel.devices import check_devices, check_shares, share_of
+from purerl.training.parallel.sharding import check_shards_agree, on_shards, with_shard_axis
+from purerl.training.parallel.stacking import stack_metrics
+from purerl.training.programs import kept
+from purerl.training.reporting import Alarms
+from purerl.training.scheduled_agent import check_config
+from purerl.training.states import as_warm_start, check_shapes
 
 
 class Train:

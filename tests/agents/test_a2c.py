@@ -7,7 +7,7 @@ import pytest
 
 import purerl
 from examples import a2c_from_steps
-from purerl.networks.mlp import MLP
+from purerl.parts import MLP
 from tests.probes import Constant
 
 KEY = jax.random.key(0)

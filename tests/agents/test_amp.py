@@ -4,9 +4,7 @@ import numpy as np
 import pytest
 
 import purerl
-from purerl.networks.actor_critic import ActorCritic
-from purerl.ops.moments import Moments
-from purerl.ops.returns import generalized_advantages
+from purerl.parts import ActorCritic, Moments, generalized_advantages
 from tests.agents.test_imitation import Drift
 from tests.probes import Matching, slow, start, tiny
 

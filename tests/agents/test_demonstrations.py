@@ -12,8 +12,8 @@ import pytest
 
 import purerl
 from purerl import Box, Discrete, MultiDiscrete
-from purerl.agents import demonstrations
-from purerl.agents.demonstration_rows import RowReader
+from purerl.agents.imitation import demonstrations
+from purerl.agents.imitation.rows import RowReader
 from tests.probes import tiny
 
 KEY = jax.random.key(0)

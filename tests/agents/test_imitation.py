@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 
 import purerl
-from purerl.agents import demonstrations
-from purerl.agents.discriminator import Discriminator
-from purerl.agents.features import FeatureSource
-from purerl.agents.imitation import _unsafe_probability
-from purerl.networks.distributions import Categorical
-from purerl.ops.masks import forbid
+from purerl.agents.imitation import demonstrations
+from purerl.agents.imitation.discriminator import Discriminator
+from purerl.agents.imitation.features import FeatureSource
+from purerl.agents.imitation.learned_reward import _unsafe_probability
+from purerl.ops.actions import forbid
+from purerl.parts import Categorical
 from tests.probes import Constant, always, slow, start, tiny
 
 KEY = jax.random.key(0)

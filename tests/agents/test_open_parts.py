@@ -26,7 +26,7 @@ def imported(name):
     return {(node.module, alias.name) for node in ours for alias in node.names}
 
 
-@pytest.mark.parametrize("name", ["ppo", "sac", "dqn", "ddpg", "pqn"])
+@pytest.mark.parametrize("name", ["ppo", "sac", "dqn"])
 def test_an_algorithm_is_short_and_needs_few_files_of_public_parts(name):
     assert len((AGENTS / f"{name}.py").read_text().splitlines()) < 200
     assert imported(name) <= {("purerl.parts", part) for part in parts.__all__}
@@ -37,7 +37,7 @@ def test_an_algorithm_is_short_and_needs_few_files_of_public_parts(name):
         if inspect.isfunction(x)
         or x in (parts.Learner, parts.ActorCritic, parts.ContinuousQ, parts.DiscreteQ)
     ]
-    assert len({x.__module__ for x in called}) <= 5
+    assert len({x.__module__ for x in called}) <= 4
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ import pytest
 import rlax
 
 import purerl
-from purerl.networks.mlp import MLP
+from purerl.parts import MLP
 from tests.probes import Aim, Constant, Matching, all_finite, start, tiny
 
 KEY = jax.random.key(0)

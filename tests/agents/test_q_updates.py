@@ -14,9 +14,7 @@ import rlax
 
 import purerl
 from purerl import DDPGConfig, DQNConfig, PQNConfig, SACConfig, TD3Config
-from purerl.ops.priorities import Priorities
-from purerl.ops.replay import Replay
-from purerl.ops.targets import polyak
+from purerl.parts import Priorities, Replay, polyak
 from tests.probes import Aim, Constant, all_finite, lane, start, tiny
 
 KEY = jax.random.key(0)

@@ -13,7 +13,7 @@ from gymnasium.envs.classic_control import CartPoleEnv
 import purerl
 from purerl.cli.main import main
 from purerl.envs import ids
-from purerl.experiment import algorithms
+from purerl.experiment.configs import algorithms
 from tests.probes import Constant, always, tiny
 
 KEY = jax.random.key(0)

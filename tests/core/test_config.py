@@ -10,7 +10,7 @@ import pytest
 
 import purerl
 from purerl import PPOConfig
-from purerl.experiment.algorithms import ALGORITHMS
+from purerl.experiment.configs.algorithms import ALGORITHMS
 from tests.probes import Constant
 
 ENV = "gymnax/CartPole-v1"

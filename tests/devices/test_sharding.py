@@ -11,8 +11,7 @@ from jax.sharding import PartitionSpec as P
 import purerl
 from purerl.learning import learner
 from purerl.ops.shards import SHARDS
-from purerl.training.devices import mesh_for_one_run
-from purerl.training.shares import share_of
+from purerl.training.parallel.devices import mesh_for_one_run, share_of
 from tests.probes import Constant, all_finite, lane, start, tiny
 from tests.test_package import python_blocks
 

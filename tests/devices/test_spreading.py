@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 import purerl
+from purerl.core import machine
 from purerl.envs.registry import env_of
-from purerl.training import memory, vmapped
+from purerl.training.parallel import vmapped
 from tests.probes import lane, tiny
 
 CFG = tiny("gymnax/CartPole-v1", purerl.DQNConfig, buffer_size=6400)
@@ -52,7 +53,7 @@ def test_seeds_that_do_not_fit_together_run_in_groups_and_resume(layouts, tmp_pa
     together = purerl.train_seeds(CFG, 9)
     layouts.clear()
     replay = 6400 * 43
-    monkeypatch.setattr(memory, "usable_device_memory", lambda: int(2.9 * replay))
+    monkeypatch.setattr(machine, "usable_device_memory", lambda: int(2.9 * replay))
     purerl.run(CFG, tmp_path, 9, callback=stop_halfway, progress=False)
     grouped = purerl.run(CFG, tmp_path, 9, resume=True, progress=False)
     assert layouts == {((4, 1), (2, 8))}
@@ -64,7 +65,7 @@ def test_seeds_on_one_row_of_shards_do_not_copy_their_replays():
     cfg = CFG.replace(num_devices=4, buffer_size=64_000)
     placed = vmapped.Vmapped(env_of(cfg), [cfg] * 2)
     placed._compile_for_groups()
-    assert memory.working_bytes(placed._advance) < 16_000 * 4 * 4
+    assert machine.working_bytes(placed._advance) < 16_000 * 4 * 4
 
 
 def test_one_seed_follows_the_default_device_and_can_move():

@@ -6,7 +6,7 @@ import pytest
 
 import purerl
 from purerl.envs.repeat import ActionRepeat
-from purerl.ops.episodes import Episodes
+from purerl.ops.metrics import Episodes
 from tests.probes import Constant, Counter, always
 
 KEY = jax.random.key(0)

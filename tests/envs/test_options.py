@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import purerl
-from purerl.ops.returns import discounted_sum, generalized_advantages
+from purerl.ops.objectives import discounted_sum
+from purerl.parts import generalized_advantages
 from tests.probes import Constant, always, tiny
 
 KEY = jax.random.key(0)

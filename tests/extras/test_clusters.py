@@ -8,7 +8,7 @@ import pytest
 
 import purerl
 from purerl.cli.main import main
-from purerl.experiment.plain_values import config_as_plain
+from purerl.experiment.configs.as_data import config_as_plain
 from tests.probes import tiny
 from tests.test_package import python_blocks
 

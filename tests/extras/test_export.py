@@ -20,8 +20,8 @@ from purerl import Box, Discrete, MultiDiscrete
 from purerl.cli.main import main
 from purerl.core.config import ACTIVATIONS
 from purerl.experiment import export
-from purerl.ops.moments import Moments
-from purerl.training.agents import fresh_state
+from purerl.parts import Moments
+from purerl.training.scheduled_agent import fresh_state
 from tests.probes import Aim, tiny
 from tests.random_spaces import random_env
 from tests.test_package import ROOT, python_blocks

@@ -18,7 +18,7 @@ from PIL import Image
 import purerl
 from purerl.cli.main import main
 from purerl.envs.registry import checked_env
-from purerl.experiment.rendering import file_kinds
+from purerl.experiment.reports.rendering import file_kinds
 from tests.probes import all_finite, always, lane, slow, tiny
 
 KEY = jax.random.key(0)

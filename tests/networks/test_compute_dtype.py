@@ -9,7 +9,7 @@ import pytest
 from jax.extend.core import jaxprs_in_params
 
 import purerl
-from purerl.networks.precision import product_in
+from purerl.networks.mlp import product_in
 from tests.probes import Aim, Constant, all_finite, slow, tiny
 
 KEY = jax.random.key(0)

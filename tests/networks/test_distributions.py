@@ -4,7 +4,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from purerl.networks.distributions import Categorical, FromDistrax, Gaussian
+from purerl.networks.distributions import FromDistrax
+from purerl.parts import Categorical, Gaussian
 
 KEYS = jax.random.split(jax.random.key(0), 20_000)
 VECTOR, LOG_DEVIATION = jnp.array([0.5, -1.0, 0.0]), jnp.array([0.0, -1.0, 0.5])

@@ -10,8 +10,8 @@ import pytest
 
 import purerl
 from purerl import A2CConfig, Box, DQNConfig, PPOConfig, PQNConfig, SACConfig
-from purerl.networks.distributions import Categorical
-from purerl.ops.masks import forbid
+from purerl.ops.actions import forbid
+from purerl.parts import Categorical
 from tests.probes import Aim, Constant, all_finite, tiny
 
 KEY = jax.random.key(0)

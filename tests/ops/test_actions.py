@@ -1,7 +1,7 @@
 import numpy as np
 
 from purerl import Box
-from purerl.ops.actions import from_env_units, to_env_units
+from purerl.parts import from_env_units, to_env_units
 
 
 def test_each_entry_is_scaled_once_and_kept_in_bounds():

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from purerl import Box
-from purerl.networks.inputs import network_input
-from purerl.ops.moments import Moments
+from purerl.networks.observations import network_input
+from purerl.parts import Moments
 
 
 @jax.jit

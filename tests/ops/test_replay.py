@@ -8,9 +8,8 @@ import pytest
 from scipy import stats
 
 import purerl
-from purerl.ops.gather import take_rows
-from purerl.ops.priorities import Priorities
-from purerl.ops.replay import Replay
+from purerl.fast.gathering import take_rows
+from purerl.parts import Priorities, Replay
 from tests.probes import Counter, always
 
 KEY = jax.random.key(0)

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import rlax
 
-from purerl.ops.losses import approximate_kl, clipped_surrogate, value_error
-from purerl.ops.returns import generalized_advantages, running_returns
+from purerl.ops.objectives import running_returns
+from purerl.parts import approximate_kl, clipped_surrogate, generalized_advantages, value_error
 
 
 def gae(reward, value, next_value, terminated, truncated, gamma=0.9, gae_lambda=1.0):

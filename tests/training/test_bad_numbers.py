@@ -9,8 +9,8 @@ import optax
 import pytest
 
 import purerl
-from purerl.ops.moments import Moments
-from purerl.ops.wild_rewards import tamed
+from purerl.ops.bad_numbers import tamed
+from purerl.parts import Moments
 from tests.probes import Aim, Constant, all_finite, slow, tiny
 
 KEY = jax.random.key(0)

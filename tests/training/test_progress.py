@@ -3,7 +3,7 @@ import sys
 import numpy as np
 import pytest
 
-from purerl.training.progress import Progress
+from purerl.training.reporting import Progress
 
 
 def display(capsys):

@@ -7,7 +7,7 @@ import pytest
 
 import purerl
 from purerl import BCConfig, DQNConfig, GAILConfig, PPOConfig
-from purerl.training import memory
+from purerl.core import machine
 from tests.probes import Constant, always, tiny
 
 KEY = jax.random.key(0)
@@ -16,7 +16,7 @@ SHOWN = {"demonstrations": {"obs": np.zeros((2, 1)), "action": np.zeros(2, int)}
 
 @pytest.fixture
 def _a_gigabyte(monkeypatch):
-    monkeypatch.setattr(memory, "device_memory", lambda: 10**9)
+    monkeypatch.setattr(machine, "device_memory", lambda: 10**9)
 
 
 @pytest.mark.usefixtures("_a_gigabyte")

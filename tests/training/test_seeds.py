@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import purerl
-from purerl.training import pacing, placement
+from purerl.training import driver
+from purerl.training.parallel import placement
 from tests.probes import lane, tiny
 
 CFG = tiny("gymnax/CartPole-v1")
@@ -12,7 +13,7 @@ CFG = tiny("gymnax/CartPole-v1")
 
 @pytest.mark.parametrize("place", [placement.OnThreads, placement.Vmapped])
 def test_each_seed_is_the_run_of_its_key(place, monkeypatch):
-    monkeypatch.setattr(pacing, "place", place)
+    monkeypatch.setattr(driver, "place", place)
     result = purerl.train_seeds(CFG, [7, 0, 3])
     for index, seed in enumerate([7, 0, 3]):
         own = purerl.make_train(CFG)(jax.random.key(seed))

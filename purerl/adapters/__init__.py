@@ -1,1 +1,0 @@
-"""Simulators outside JAX, each as a `HostEnv`."""

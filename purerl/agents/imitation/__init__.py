@@ -1,0 +1,1 @@
+"""The parts of the algorithms that imitate: demonstrations, and a learned reward."""

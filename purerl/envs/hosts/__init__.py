@@ -1,0 +1,1 @@
+"""Simulators outside JAX, each as a `HostEnv`, and keeping them apart."""

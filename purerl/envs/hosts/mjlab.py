@@ -1,0 +1,43 @@
+"""Launching mjlab's tasks."""
+
+import importlib
+from collections.abc import Mapping
+from typing import Any
+
+from purerl.core import checks
+from purerl.core.env import HostEnv
+from purerl.envs.hosts import spaces
+from purerl.envs.hosts.isaaclab import from_object
+from purerl.envs.hosts.launching import change_task, chosen_device, require, share_gpu
+from purerl.envs.suite_options import check_options, keywords
+
+_INSTALL = 'install it with `pip install mjlab "mujoco-mjx~=3.11.0"`.'
+
+
+def from_name(name: str, options: Mapping[str, Any]) -> HostEnv:
+    check_options(f"mjlab/{name}", options, keywords(_launch, skip=1))
+    return _launch(name, **options)
+
+
+def _launch(
+    task: str,
+    num_envs: int = 1,
+    device: str | None = None,
+    seed: int = 0,
+    action_bounds: Any = None,
+    task_config: Mapping[str, Any] | None = None,
+) -> HostEnv:
+    num_envs, seed = checks.count("num_envs", num_envs), checks.whole(0)("seed", seed)
+    checks.optional(lambda _, bounds: spaces.check_bounds(bounds))("action_bounds", action_bounds)
+    require("mjlab.tasks", "mjlab", _INSTALL)
+    registry = importlib.import_module("mjlab.tasks.registry")
+    if task not in (tasks := registry.list_tasks()):
+        raise ValueError(f"mjlab has no task {task!r}. {checks.suggest(task, tasks)}")
+
+    cfg = registry.load_env_cfg(task)
+    cfg.scene.num_envs, cfg.seed = num_envs, seed
+    cfg.auto_reset = False  # Its own would lose the final observations.
+    change_task(cfg, task_config or {})
+    share_gpu(device := chosen_device(device))
+    env = importlib.import_module("mjlab.envs").ManagerBasedRlEnv(cfg, device=device)
+    return from_object(env, {"action_bounds": action_bounds})

@@ -1,0 +1,1 @@
+"""Suites of environments in JAX, each behind one adapter."""

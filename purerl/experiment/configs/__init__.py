@@ -1,0 +1,1 @@
+"""Configs in files and flags, and as stored data."""

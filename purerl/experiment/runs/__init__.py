@@ -1,0 +1,1 @@
+"""A managed run, and its folder."""

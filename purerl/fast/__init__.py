@@ -1,0 +1,1 @@
+"""Speed tricks alone. Each equals a plain version, which `purerl.debugging` selects."""

@@ -1,0 +1,127 @@
+"""Quicker forms of dense layers, convolutions and DeepSets, for a CPU."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.custom_batching import custom_vmap
+from jax.lax import optimization_barrier
+
+from purerl.fast.switch import uses_cpu_tricks
+
+_FEW_INPUTS = 8
+_FEW_OUTPUTS = 4
+_SMALL_RESULT = 1024
+
+
+# A large batch of small sets goes one row at a time, whose activations stay in the cache.
+LARGE_BATCH, _FEW_ROWS = 4096, 8
+
+
+def dense_product(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    """`x @ kernel` for a vector `x`.
+
+    On a CPU, XLA hands each matrix product to a library, and for a thin first or last layer the
+    call costs more than the arithmetic. These forms stay in XLA's own kernels.
+    """
+    inputs, outputs = kernel.shape
+    if uses_cpu_tricks() and x.dtype == kernel.dtype:
+        if 1 < outputs <= _FEW_OUTPUTS:
+            return _with_few_outputs(x, kernel)
+        if inputs <= _FEW_INPUTS:
+            return _with_few_inputs(x, kernel)
+    return x @ kernel
+
+
+def _by_columns(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    return jnp.stack([x @ column for column in kernel.T])
+
+
+@jax.custom_jvp
+def _with_few_outputs(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    return _by_columns(x, kernel)
+
+
+_with_few_outputs.defjvps(
+    lambda dx, y, x, kernel: _by_columns(dx, kernel),
+    # The barriers keep the gradient as a few long rows, which XLA would turn into many short ones.
+    lambda dkernel, y, x, kernel: optimization_barrier(optimization_barrier(dkernel.T) @ x),
+)
+
+
+@custom_vmap
+def _summed_if_small(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    """`x` may have leading axes here: `vmap` hands them in, so that the whole size is known."""
+    if x.size // len(kernel) * kernel.shape[1] > _SMALL_RESULT:
+        return x @ kernel  # XLA would split the sum over threads, and waking one costs more.
+    return functools.reduce(jnp.add, (x[..., i, None] * kernel[i] for i in range(len(kernel))))
+
+
+@_summed_if_small.def_vmap
+def _with_batch(size: int, batched: list[bool], x: jax.Array, kernel: jax.Array) -> Any:
+    if not batched[1]:
+        return _summed_if_small(x, kernel), True
+    return jax.vmap(jnp.matmul, (0 if batched[0] else None, 0))(x, kernel), True
+
+
+@jax.custom_jvp
+def _with_few_inputs(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    return _summed_if_small(x, kernel)
+
+
+@_with_few_inputs.defjvp
+def _plain_when_learning(primals: tuple, tangents: tuple) -> tuple[jax.Array, jax.Array]:
+    return jax.jvp(jnp.matmul, primals, tangents)
+
+
+def convolve(images: jax.Array, kernel: jax.Array, strides: Any, *rest: Any, **named: Any) -> Any:
+    """`lax.conv_general_dilated` as `flax.linen.Conv` calls it, with no padding and no dilation.
+
+    It is one matrix product, since in a loop on a CPU, XLA's own has a very slow gradient.
+    """
+    if not uses_cpu_tricks():
+        return jax.lax.conv_general_dilated(images, kernel, strides, *rest, **named)
+    (height, width, *_, outputs), (down, across) = kernel.shape, strides
+    rows, columns = images.shape[1] - height + 1, images.shape[2] - width + 1
+    wide = jnp.concatenate([images[:, :, j : j + columns : across] for j in range(width)], -1)
+    patches = jnp.concatenate([wide[:, i : i + rows : down] for i in range(height)], -1)
+    sums = named.get("preferred_element_type")
+    return jnp.matmul(patches, kernel.reshape(-1, outputs), preferred_element_type=sums)
+
+
+def deep_sets_on_batch(
+    params: Any,
+    activation: Callable[..., Any],
+    sets: jax.Array,
+    product: Callable[..., jax.Array] = jnp.matmul,
+) -> jax.Array:
+    """`vmap` of `DeepSets` over `[batch, rows, columns]`, with the batch as the last axis.
+
+    Its layers are narrow, so with the batch first every row is shorter than a CPU's vectors, and a
+    gradient takes five times as long.
+    """
+    batch, rows, columns = sets.shape
+
+    def affine(layer: Any, x: jax.Array, terms: int = 1) -> jax.Array:
+        return product(layer["kernel"].T, x) + terms * layer["bias"][:, None]
+
+    def hidden(layers: list[Any], x: jax.Array) -> jax.Array:
+        for layer in layers:
+            x = activation(affine(layer, x))
+        return x
+
+    (*on_rows, last_on_rows), (*head, last) = (
+        [layers[f"Dense_{index}"] for index in range(len(layers))]
+        for layers in (params["rows"], params["head"])
+    )
+    if batch >= LARGE_BATCH and rows <= _FEW_ROWS:
+        # The barrier has XLA move the transposing out of a loop of gradient steps.
+        by_row = jax.lax.optimization_barrier([sets[:, row].T for row in range(rows)])
+        pooled = functools.reduce(jnp.add, (hidden(on_rows, x) for x in by_row))
+    else:
+        x = hidden(on_rows, sets.T.reshape(columns, rows * batch))
+        pooled = x.reshape(len(x), rows, batch).sum(1)
+    # The last layer on the rows is linear, so it can follow their sum.
+    return affine(last, hidden(head, affine(last_on_rows, pooled, rows))).T

@@ -1,0 +1,1 @@
+"""Several runs at once, and one run on several devices."""

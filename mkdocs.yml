@@ -9,30 +9,32 @@ theme:
   features: [content.code.copy, navigation.footer, navigation.sections]
 
 nav:
-  - Getting started: index.md
+  - Tutorial: index.md
   - Concepts: concepts.md
-  - From other libraries: migrating.md
-  - Running experiments:
-      - Training: training.md
-      - Managed runs: runs.md
-      - Command line: cli.md
+  - How to:
+      - Train and evaluate: training.md
+      - Log, resume and sweep: runs.md
+      - Use an environment in JAX: environments.md
+      - Use a simulator outside JAX: simulators.md
+      - Change the networks: networks.md
+      - Write an algorithm: writing.md
+      - Register code, or write a loop: extending.md
       - Debug a run: debugging.md
-      - Scaling: scaling.md
-      - Exporting to ONNX: export.md
-  - Agents:
-      - Algorithms: algorithms.md
-      - PPO and A2C: ppo.md
-      - Imitation: imitation.md
-      - Networks: networks.md
-      - Extending: extending.md
-  - Tasks:
-      - Environments: environments.md
-      - Simulators outside JAX: simulators.md
+      - Imitate an expert: imitation.md
+      - Use several devices: scaling.md
+      - Export to ONNX: export.md
+      - Come from another library: migrating.md
+  - Built-in tasks:
       - The factory: factory.md
       - Driving: driving.md
       - Motion priors: amp.md
   - Reference:
+      - Settings and metrics: settings.md
+      - Algorithms: algorithms.md
+      - PPO and A2C: ppo.md
+      - Command line: cli.md
       - API: api.md
+      - Parts: parts.md
       - Formats: formats.md
       - Benchmarks: benchmarks.md
       - Architecture: architecture.md

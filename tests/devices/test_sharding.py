@@ -9,9 +9,11 @@ import pytest
 from jax.sharding import PartitionSpec as P
 
 import purerl
+from examples.ensemble_sac import EnsembleSAC
 from purerl.learning import learner
 from purerl.ops.shards import SHARDS
 from purerl.training.parallel.devices import mesh_for_one_run, share_of
+from tests.modules import KINDS, Linen
 from tests.probes import Constant, all_finite, lane, start, tiny
 from tests.test_package import python_blocks
 
@@ -27,15 +29,18 @@ def assert_the_same_in_every_shard(state):
         np.testing.assert_array_equal(first, second)
 
 
-@pytest.mark.parametrize("num_minibatches", [1, 4])
-def test_a_sharded_update_equals_the_whole_one(num_minibatches, monkeypatch):
+@pytest.mark.parametrize(
+    ("num_minibatches", "networks"),
+    [(1, {}), (4, {}), (2, {"actor": Linen(1), "critic": KINDS["nnx"](3, 1)})],
+)
+def test_a_sharded_update_equals_the_whole_one(num_minibatches, networks, monkeypatch):
     def in_order(key, count, size):  # Rows are time-major, so both take the same minibatches.
         return jnp.tile(jnp.arange(size), (count, 1))
 
     monkeypatch.setattr(learner, "permutations", in_order)
     # Adam would hide a gradient that is doubled.
     cfg = tiny(PENDULUM, num_minibatches=num_minibatches, optimizer=optax.sgd, learning_rate=0.1)
-    cfg = cfg.replace(max_grad_norm=None, desired_kl=0.01)
+    cfg = cfg.replace(max_grad_norm=None, desired_kl=0.01, networks=networks)
     agent, state, rollout = start(cfg)
     rollout = rollout.replace(reward=rollout.reward.at[:5, 0].set(jnp.nan))  # In one shard only.
     whole, whole_metrics = jax.jit(agent.update)(state, rollout, KEY)
@@ -65,7 +70,8 @@ def test_a_sharded_update_equals_the_whole_one(num_minibatches, monkeypatch):
         tiny(CARTPOLE, purerl.DQNConfig, prioritized=True),
         tiny(PENDULUM, purerl.DDPGConfig),
         tiny(PENDULUM, purerl.TD3Config, max_grad_norm=1.0),
-        tiny(PENDULUM, purerl.SACConfig),
+        tiny(PENDULUM, purerl.SACConfig, networks={"critic": Linen(1, 0.1)}, num_critics=3),
+        tiny(PENDULUM, EnsembleSAC, gradient_steps=1, reset_every=3),
         tiny(PENDULUM, purerl.GAILConfig, **IMITATION),
         tiny(PENDULUM, purerl.AMPConfig, **IMITATION, buffer_size=128),
         purerl.BCConfig(env=PENDULUM, demonstrations=SHOWN, total_timesteps=256, num_steps=8),

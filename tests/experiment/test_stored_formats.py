@@ -109,3 +109,14 @@ def test_a_format_2_run_loads_and_goes_on(tmp_path):
     assert purerl.load(folder / "best")[0] == cfg
     result = purerl.run(cfg.replace(total_timesteps=24), folder, resume=True, progress=False)
     assert result.metrics["timesteps"].tolist() == [[8, 16, 24]]
+
+
+def test_a_class_of_ours_is_known_after_its_module_has_moved(tmp_path):
+    sizes = {"num_envs": 1, "num_steps": 2, "total_timesteps": 2, "hidden_sizes": ()}
+    cfg, env = purerl.A2CConfig(env="", **sizes), purerl.make_env("gymnax/CartPole-v1")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(type(env), "__module__", "purerl.envs.gymnax")
+        purerl.sweep(cfg, {"env": [env]}, directory=tmp_path, progress=False)
+    [folder] = tmp_path.glob("*purerl.envs.gymnax.*")
+    purerl.sweep(cfg, {"env": [env]}, directory=tmp_path, progress=False)
+    assert list(tmp_path.glob("*/run.json")) == [folder / "run.json"]

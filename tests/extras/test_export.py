@@ -22,6 +22,7 @@ from purerl.core.config import ACTIVATIONS
 from purerl.experiment import export
 from purerl.parts import Moments
 from purerl.training.scheduled_agent import fresh_state
+from tests.modules import KINDS, Linen
 from tests.probes import Aim, tiny
 from tests.random_spaces import random_env
 from tests.test_package import ROOT, python_blocks
@@ -85,7 +86,9 @@ def policy_of(algorithm, observation_space, action_space, **fields):
     shapes = fresh_state.eval_shape(purerl.EnvSpec(observation_space, action_space), cfg)
     random = np.random.default_rng(0)
 
-    def fill(x):
+    def fill(path, x):
+        if getattr(path[-1], "key", None) == "var":
+            return random.uniform(0.5, 2, x.shape).astype(x.dtype)
         if isinstance(x, Moments):
             mean, variance = random.uniform(0.1, 1, (2, *x.mean.shape)).astype(np.float32)
             if x.mean.shape == IMAGE.shape:
@@ -95,7 +98,9 @@ def policy_of(algorithm, observation_space, action_space, **fields):
         return random.normal(0, scale, x.shape).astype(x.dtype)
 
     learned = shapes.params, shapes.normalizers
-    params, normalizers = jax.tree.map(fill, learned, is_leaf=lambda x: isinstance(x, Moments))
+    params, normalizers = jax.tree.map_with_path(
+        fill, learned, is_leaf=lambda x: isinstance(x, Moments)
+    )
     return cfg, purerl.TrainState(shapes.spec, params, normalizers=normalizers)
 
 
@@ -166,6 +171,28 @@ CASES = {
         BOUNDED,
         {"obs_groups": {"actor": ["action", "arm"]}},
         ["obs.action", "obs.arm.angle", "obs.arm.tool"],
+    ),
+    "ppo-batch-norm": (PPO, VECTOR, TORQUES, {"networks": {"actor": Linen(3, 0.1)}}, OBS),
+    "sac-nnx": (
+        purerl.SACConfig,
+        VECTOR,
+        BOUNDED,
+        {"networks": {"actor": KINDS["nnx"](5, 4, 0.1)}},
+        OBS,
+    ),
+    "dqn-quantile-ensemble": (
+        purerl.DQNConfig,
+        VECTOR,
+        CHOICE,
+        {"critic_head": "quantile", "num_critics": 3},
+        OBS,
+    ),
+    "td3-gru": (
+        purerl.TD3Config,
+        VECTOR,
+        BOUNDED,
+        {"recurrent": "gru"},
+        ["obs", "memory.0", "first"],
     ),
     "gail": (purerl.GAILConfig, VECTOR, BOUNDED, {}, OBS),
     "bc-deep-sets": (

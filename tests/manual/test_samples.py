@@ -66,7 +66,9 @@ def test_a_block_is_exempt_only_with_a_reason():
 
 def test_the_reference_has_every_public_name():
     listed = re.findall(r"^::: purerl\.(\w+)$", (DOCS / "api.md").read_text(), re.MULTILINE)
-    assert sorted(listed) == sorted(purerl.__all__)
+    assert sorted([*listed, "parts"]) == sorted(purerl.__all__)
+    text = (DOCS / "parts.md").read_text()
+    assert [x for x in purerl.parts.__all__ if f"`{x}`" not in text and f".{x}\n" not in text] == []
 
 
 def test_no_sample_starts_onnxruntime_with_its_telemetry_on():

@@ -8,6 +8,7 @@ import collections
 import dataclasses
 import enum
 import os
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -132,7 +133,7 @@ def likeness(old: Any, new: Any) -> Likeness:
     """An object that was stored with no fingerprint compares by its description."""
     old, new = (x.get(_ARRAY, x) if isinstance(x, dict) else x for x in (old, new))
     if _is_python(old) and _is_python(new):
-        if old[_PYTHON] != new[_PYTHON]:
+        if _without_modules(old[_PYTHON]) != _without_modules(new[_PYTHON]):
             return Likeness.OTHER_OBJECT
         digests = {x[_FINGERPRINT] for x in (old, new) if _FINGERPRINT in x}
         return Likeness.OTHER_FINGERPRINT if len(digests) > 1 else Likeness.SAME
@@ -168,6 +169,11 @@ def changes(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[Change]:
 
 def listed(found: Sequence[Change]) -> str:
     return "; ".join(change.text for change in found)
+
+
+def _without_modules(description: str) -> str:
+    """A class of ours is the same in whichever module a release keeps it."""
+    return re.sub(r"<purerl\.(\w+\.)+", "<", description)
 
 
 def _is_python(plain: Any) -> bool:

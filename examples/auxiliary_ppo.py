@@ -35,8 +35,8 @@ class AuxiliaryPPO(purerl.PPOConfig):
         return loss + self.prediction_coef * error, metrics | {"prediction_error": error}
 
     def build(self, spec):
-        encoder = nn.Sequential([nn.Dense(64), nn.tanh])
-        networks = parts.ActorCritic(self.replace(networks={"encoder": encoder}), spec)
+        modules = {"encoder": nn.Sequential([nn.Dense(64), nn.tanh]), **self.networks}
+        networks = parts.ActorCritic(self.replace(networks=modules), spec)
         dynamics = Dynamics(spec.action_space.n, spec.observation_space.shape[0])
         networks.add("dynamics", dynamics, lambda features: [features.actor])
         return purerl.policy_gradient(parts.Learner(networks), self.loss)

@@ -31,7 +31,7 @@ class EnsembleSAC(parts.OffPolicyConfig):
     reset_every: parts.Count = 6_000  # In iterations. The replay buffer stays.
 
     def build(self, spec):
-        cfg = self.replace(networks={"critic": DropoutCritic(self.hidden_sizes)})
+        cfg = self.replace(networks={"critic": DropoutCritic(self.hidden_sizes), **self.networks})
         networks = parts.ContinuousQ(cfg, spec, stochastic=True)
         learner = parts.Learner(networks)
 

@@ -1,4 +1,4 @@
-"""The public parts that algorithms are made of. The built-in ones import nothing else."""
+"""The public parts that algorithms are made of. PPO, SAC and DQN import nothing else."""
 
 from purerl.core.agent import Agent, Metrics, TrainState
 from purerl.core.config import (
@@ -22,7 +22,6 @@ from purerl.core.families import (
     OnPolicyConfig,
 )
 from purerl.core.rollout import Rollout, Row
-from purerl.fast.loops import when
 from purerl.learning.exploration import (
     correlated_noise,
     epsilon_at,
@@ -31,7 +30,7 @@ from purerl.learning.exploration import (
     off_policy_agent,
 )
 from purerl.learning.learner import Learner
-from purerl.learning.off_policy import fit_replay, follow_targets, with_replay
+from purerl.learning.off_policy import fit_replay, follow_targets, when, with_replay
 from purerl.learning.preprocessing import (
     explained_variance,
     from_critic,
@@ -47,7 +46,7 @@ from purerl.networks.actor_critic import Actor, ActorCritic, Prediction, Sample
 from purerl.networks.critic_heads import CategoricalHead, QuantileHead, ScalarHead
 from purerl.networks.distributions import Categorical, Gaussian, Squashed
 from purerl.networks.mlp import MLP
-from purerl.networks.network import Network
+from purerl.networks.network import Network, batch_mean
 from purerl.networks.observations import Features
 from purerl.networks.q_networks import ContinuousQ, DiscreteQ, QNetworks
 from purerl.networks.roles import Networks
@@ -108,6 +107,7 @@ __all__ = [
     "TrainState",
     "Transition",
     "approximate_kl",
+    "batch_mean",
     "clipped_surrogate",
     "correlated_noise",
     "epsilon_at",

@@ -118,7 +118,8 @@ def deterministic_policy_gradient(
             # The targets stand still where the critics' step was skipped.
             return follow_targets(state, cfg.tau * of_critic["update_count"]), metrics
 
-        state, of_actor = when(policy_delay == 1 or step % policy_delay == 0, improve, state)
+        is_due = policy_delay == 1 or step % policy_delay == 0
+        state, of_actor = when(is_due, improve, state, often=True)
         return state, of_critic | of_actor
 
     def update(state: TrainState, rollout: Rollout, key: jax.Array) -> tuple[TrainState, Metrics]:

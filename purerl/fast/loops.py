@@ -60,7 +60,9 @@ def repeat(count: jax.Array, at_most: int, body: Callable[[jax.Array, T], T], ca
     )[1]
 
 
-def when(condition: Any, step: Callable[[Any], Any], carry: Any) -> tuple[Any, Any]:
+def only_if(
+    condition: Any, step: Callable[[Any], Any], carry: Any, *, often: bool = False
+) -> tuple[Any, Any]:
     """`step(carry) -> (carry, outputs)` if `condition` holds, and otherwise `carry` and zeros."""
     if condition is True:
         return step(carry)

@@ -185,5 +185,8 @@ def _for_each_role(
         raise ValueError(f"{name} has the unknown role {role!r}. {checks.suggest(role, known)}")
     for role in roles:
         if role not in value:
-            raise ValueError(f"{name} lacks the role {role!r}; give each of {', '.join(roles)}.")
+            raise ValueError(
+                f"{name} lacks the role {role!r}; give each of {', '.join(roles)}. A dotted name "
+                "fills in those that the config's class lists as its `roles`."
+            )
     return {role: value[role if role in value else like[role]] for role in own}

@@ -13,7 +13,7 @@ from purerl.core.rollout import Row
 from purerl.core.spaces import Box
 from purerl.learning.off_policy import is_learning
 from purerl.networks.observations import Features
-from purerl.networks.q_networks import QNetworks
+from purerl.networks.q_networks import DiscreteQ, QNetworks
 from purerl.ops.actions import random_allowed, to_env_units
 
 
@@ -23,21 +23,38 @@ def off_policy_agent(
     init: Callable[..., TrainState],
     explore: Callable[..., Any],
     update: Callable[..., Any],
+    greedy: Callable[..., jax.Array] | None = None,
     first_noise: jax.Array | None = None,
 ) -> Agent:
     """An `Agent` that acts at random in the warm-up, then by `explore`, or greedily if asked.
 
     Args:
-        networks: They give the agent's greedy actions, its values and any memory.
+        networks: They give the agent's values and any memory.
         init: The agent's.
         explore: `(networks, features, key, state) -> action`, for one environment. A continuous
             action is from -1 to 1, and is clipped to that.
         update: The agent's.
+        greedy: `(networks, features) -> action`, for evaluation. By default, the networks' own.
         first_noise: The start of noise that is carried from step to step. `explore` then takes the
             noise last, and returns `action, noise`.
     """
     cfg: Any = networks.cfg
     space: Any = networks.spec.action_space
+    best = greedy or type(networks).greedy
+    if best is DiscreteQ.greedy and "actor" in networks.roles and greedy is None:
+        raise ValueError(
+            "The networks have an actor, and evaluation would go by the critic; say how to act, as "
+            "in greedy=lambda bound, features: bound.call('actor', features.actor).argmax()."
+        )
+
+    def checked_update(state: TrainState, rollout: Any, key: jax.Array) -> Any:
+        result = update(state, rollout, key)
+        if "encoder" in networks.roles and networks.trained and "encoder" not in networks.trained:
+            raise ValueError(
+                "No gradient step trains the encoder; list 'encoder' among the roles of one. To "
+                "keep it as it is, also give it a learning rate of 0."
+            )
+        return result
 
     def in_env_units(action: jax.Array) -> jax.Array:
         return to_env_units(space, action) if isinstance(space, Box) else action
@@ -47,7 +64,7 @@ def off_policy_agent(
     ) -> tuple[Any, Row]:
         def choose(bound: QNetworks, features: Features, key: jax.Array, noise: Any) -> Row:
             if greedy:
-                return {"action": in_env_units(bound.greedy(features)), "noise": noise}
+                return {"action": in_env_units(best(bound, features)), "noise": noise}
             explore_key, random_key = jax.random.split(key)
             if noise is None:
                 action, next_noise = explore(bound, features, explore_key, state), None
@@ -71,7 +88,9 @@ def off_policy_agent(
         noise = None if first_noise is None else jnp.repeat(first_noise[None], num_envs, 0)
         return (networks.init_memory(num_envs), noise) if networks.recurrent_roles else noise
 
-    return Agent(init=init, act=act, update=update, value=networks.value, init_memory=init_memory)
+    return Agent(
+        init=init, act=act, update=checked_update, value=networks.value, init_memory=init_memory
+    )
 
 
 def has_policy(cfg: OffPolicyConfig, state: TrainState) -> jax.Array:

@@ -83,11 +83,14 @@ class Learner(Generic[N]):
 
         If `batch` has flags `valid`, the other samples are left out. "encoder" may be among the
         roles where there is none. The metrics gain `update_count`, `skipped_update_count` and,
-        with clipping, `grad_norm`. Those are named for the first role: plain for the critic, and
-        after `policy_` for the actor or `ROLE_` for another.
+        with clipping, `grad_norm`. Those are named for the first role but the encoder: plain for
+        the critic, and after `policy_` for the actor or `ROLE_` for another. A metric that is an
+        array comes back as `NAME/0` and so on.
         """
         roles, samples = self._known(roles), (batch, *beside)
-        size = len(jax.tree.leaves(samples)[0])
+        if not roles:
+            return state, {}
+        size = _batch_size(samples)
         valid = getattr(batch, "valid", jnp.ones(size, bool))
 
         def mean(x: jax.Array) -> jax.Array:
@@ -106,7 +109,8 @@ class Learner(Generic[N]):
         params, opt_state, terms, is_taken = self._descent.step(
             mean_loss, state.params, state.opt_state, roles
         )
-        prefix, taken = _PREFIXES.get(roles[0], f"{roles[0]}_"), is_taken.astype(jnp.float32)
+        named = next((role for role in roles if role != "encoder"), "encoder")
+        prefix, taken = _PREFIXES.get(named, f"{named}_"), is_taken.astype(jnp.float32)
         metrics = {f"{prefix}update_count": taken, f"skipped_{prefix}update_count": 1 - taken}
         if PRIORITY in terms:
             metrics[PRIORITY] = terms.pop(PRIORITY)
@@ -252,7 +256,17 @@ class Learner(Generic[N]):
         named = [roles] if isinstance(roles, str) else known if roles is None else roles
         for role in set(named) - {"encoder", *known}:
             raise ValueError(f"There is no role {role!r} to train. {checks.suggest(role, known)}")
+        self.networks.trained.update(named)
         return [role for role in named if role in known]
+
+
+def _batch_size(samples: Any) -> int:
+    if len(sizes := {jnp.shape(x)[:1] for x in jax.tree.leaves(samples)}) != 1 or () in sizes:
+        raise ValueError(
+            f"The batch and what is beside it have first axes of {sorted(sizes)}; give each an "
+            "entry for each sample, as with jax.random.split(key, batch_size)."
+        )
+    return sizes.pop()[0]
 
 
 def _checked(result: Any) -> tuple[jax.Array, Metrics]:

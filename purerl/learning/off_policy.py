@@ -9,13 +9,15 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from purerl.core import checks
 from purerl.core.agent import WEIGHT, Metrics, TrainState, carried_weights
 from purerl.core.families import OffPolicyConfig
 from purerl.core.rollout import MEMORY, NO_REPLAY, Rollout, recorded
 from purerl.core.spaces import Box
-from purerl.fast.loops import repeat, when
+from purerl.fast.loops import only_if, repeat
 from purerl.learning.learner import PRIORITY, Learner
 from purerl.learning.preprocessing import screen, track_obs
+from purerl.networks.network import STATISTICS
 from purerl.networks.roles import History
 from purerl.ops.actions import from_env_units
 from purerl.ops.objectives import polyak
@@ -27,7 +29,10 @@ Learn = Callable[[TrainState, Transition, jax.Array, jax.Array], tuple[TrainStat
 def with_replay(
     learner: Learner[Any], state: TrainState, targets: Sequence[str] = ()
 ) -> TrainState:
-    """A fresh state with an empty buffer, and target networks for those roles and any encoder."""
+    """A fresh state with an empty buffer, and target networks for those roles.
+
+    If there are any, an encoder gets one too.
+    """
     cfg, networks = _config_of(learner), learner.networks
     replay = _layout(cfg)
     ring = replay.empty(networks.spec)
@@ -39,7 +44,11 @@ def with_replay(
     state = state.replace(extras=state.extras | extras)
     if not targets:
         return state
-    roles = {*targets, *state.params.keys() & {"encoder"}}
+    for role in set(targets) - {"encoder", *state.params}:
+        raise ValueError(
+            f"targets has {role!r}, which is no role. {checks.suggest(role, state.params)}"
+        )
+    roles = {*state.params.keys() & targets, *state.params.keys() & {"encoder"}}
     return state.replace(params=state.params | {"target": {x: state.params[x] for x in roles}})
 
 
@@ -81,7 +90,7 @@ def fit_replay(
         return state, _with_weights(metrics)
 
     if cfg.gradient_steps == 1:
-        state, metrics = when(is_learning(cfg, state), step, state)
+        state, metrics = only_if(is_learning(cfg, state), step, state, often=True)
     else:
         state, metrics = _averaged(step, is_learning(cfg, state), cfg.gradient_steps, state)
     state = state.replace(extras=state.extras | {"replay": ring})
@@ -90,9 +99,29 @@ def fit_replay(
 
 def follow_targets(state: TrainState, tau: Any) -> TrainState:
     """Moves the target networks towards the online ones, with their batch statistics."""
-    target = state.params["target"]
-    target = polyak(target, {role: state.params[role] for role in target}, tau)
-    return state.replace(params=state.params | {"target": target})
+    old = state.params["target"]
+    moved = polyak(old, {role: state.params[role] for role in old}, tau)
+    for role in (role for role in old if isinstance(old[role], dict) and STATISTICS in old[role]):
+        # A constant among them may be infinite, as a mask is.
+        kept = old[role][STATISTICS], moved[role][STATISTICS]
+        moved[role][STATISTICS] = jax.tree.map(lambda x, y: jnp.where(jnp.isinf(x), x, y), *kept)
+    return state.replace(params=state.params | {"target": moved})
+
+
+def when(
+    condition: Any, step: Callable[[TrainState], Any], state: TrainState, *, often: bool = False
+) -> tuple[TrainState, Metrics]:
+    """`step(state) -> (state, metrics)` if the condition holds. If not, its metrics weigh nothing.
+
+    An accelerator waits for the host at each such test. If the step is due `often`, as a delayed
+    actor's is, it is always computed there instead, and its result is kept only when due.
+    """
+
+    def weighted(state: TrainState) -> tuple[TrainState, Metrics]:
+        state, metrics = step(state)
+        return state, _with_weights(metrics)
+
+    return only_if(condition, weighted, state, often=often)
 
 
 def is_learning(cfg: OffPolicyConfig, state: TrainState) -> jax.Array:
@@ -140,7 +169,8 @@ def _stored(
 
 def _history(cfg: OffPolicyConfig, ring: Any, indices: jax.Array, iteration: Any) -> History:
     rows, counts = _layout(cfg).preceding(ring, indices, iteration, cfg.history_length)
-    memory = jax.tree.map(lambda x: x[rows[:, 0]], ring[MEMORY])
+    start = jnp.take_along_axis(rows, counts.argmax(1, keepdims=True), 1)[:, 0]
+    memory = jax.tree.map(lambda x: x[start], ring[MEMORY])
     return History(memory, jax.tree.map(lambda x: x[rows], ring["obs"]), counts)
 
 

@@ -1,5 +1,6 @@
 """A policy and a state-value function: the networks of an on-policy agent."""
 
+import dataclasses
 import math
 from typing import Any
 
@@ -34,7 +35,8 @@ from purerl.ops.actions import forbid, from_env_units, to_env_units
 _NEARLY_1 = 0.999
 
 
-class Prediction(struct.PyTreeNode):
+@dataclasses.dataclass(frozen=True)
+class Prediction:
     """What the networks make of one stored transition.
 
     Attributes:
@@ -42,7 +44,7 @@ class Prediction(struct.PyTreeNode):
         entropy: Of the policy.
         value: The critic's output, in its own units.
         distribution: The policy's, with `log_prob`, `entropy`, `mode` and `sample`. This and the
-            two below are None in `Sample.old`.
+            two below are None in `Sample.old`, and after a JAX transformation.
         features: What the `actor` and the `critic` get from any encoder, and the action `mask`.
         networks: Bound to the parameters, so that a loss can `call` any of them.
     """
@@ -58,6 +60,14 @@ class Prediction(struct.PyTreeNode):
     def params(self) -> Params:
         """All of the state's, by role. The gradient reaches those that are being trained."""
         return self.networks.params
+
+    def replace(self, **fields: Any) -> "Prediction":
+        return dataclasses.replace(self, **fields)
+
+
+jax.tree_util.register_pytree_node(
+    Prediction, lambda x: ((x.log_prob, x.entropy, x.value), None), lambda _, x: Prediction(*x)
+)
 
 
 class Sample(struct.PyTreeNode):

@@ -26,9 +26,17 @@ class ActionDistribution(Protocol):
 
 @dataclasses.dataclass(frozen=True)
 class Categorical:
-    """A logit of minus infinity forbids its action."""
+    """It has `sample(key)`, `mode()`, `log_prob(action)` and `entropy()`.
+
+    A logit of minus infinity forbids its action.
+    """
 
     logits: jax.Array
+
+    @property
+    def probs(self) -> jax.Array:
+        """Of each action."""
+        return jax.nn.softmax(self.logits)
 
     def sample(self, key: jax.Array) -> jax.Array:
         noise = jax.random.gumbel(key, self.logits.shape, jnp.float32)
@@ -41,7 +49,7 @@ class Categorical:
         chosen = jnp.arange(len(self.logits)) == raw_action
         return jnp.where(chosen, jax.nn.log_softmax(self.logits), 0.0).sum()
 
-    def entropy(self, raw_action: jax.Array) -> jax.Array:
+    def entropy(self, raw_action: Any = None) -> jax.Array:
         log_probs = jax.nn.log_softmax(self.logits)
         return -(jnp.exp(log_probs) * jnp.where(log_probs > -jnp.inf, log_probs, 0.0)).sum()
 
@@ -74,7 +82,7 @@ class MultiCategorical:
 
 @dataclasses.dataclass(frozen=True)
 class Gaussian:
-    """Independent in each entry."""
+    """Independent in each entry. It has `sample(key)`, `mode()`, `log_prob(x)` and `entropy()`."""
 
     mean: jax.Array
     log_deviation: jax.Array
@@ -90,7 +98,7 @@ class Gaussian:
         noise = (raw_action - self.mean) * jnp.exp(-self.log_deviation)
         return -(jnp.square(noise) / 2 + self.log_deviation + math.log(math.tau) / 2).sum()
 
-    def entropy(self, raw_action: jax.Array) -> jax.Array:
+    def entropy(self, raw_action: Any = None) -> jax.Array:
         return (self.log_deviation + (1 + math.log(math.tau)) / 2).sum()
 
     def squash(self, raw_action: jax.Array) -> jax.Array:
@@ -122,7 +130,11 @@ class Joint:
 
 @dataclasses.dataclass(frozen=True)
 class Squashed:
-    """Another distribution's draws, through a tanh."""
+    """The tanh of another distribution.
+
+    `sample` and `mode` give a raw action, from before the tanh, and `squash` turns that into the
+    action. `log_prob(raw_action)` is the action's, since a saturated tanh cannot be inverted.
+    """
 
     base: ActionDistribution
 

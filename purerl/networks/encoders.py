@@ -79,6 +79,15 @@ def _likely_layout(shape: tuple[int, ...]) -> str:
     return "t" * (len(shape) - 3) + ("chw" if is_first else "hwc")
 
 
+class BeforeMemory(nn.Module):
+    """The part of a `RecurrentEncoder` that needs no memory, on the same parameters."""
+
+    before: nn.Module
+
+    def __call__(self, obs: Any, **mode: bool) -> Any:
+        return self.before(obs, **mode)
+
+
 class RecurrentEncoder(nn.Module):
     """Any other encoder, a dense layer, and a GRU or an LSTM."""
 

@@ -1,7 +1,9 @@
 """One wrapper for flax's linen and nnx modules: parameters, statistics, a key, and an ensemble."""
 
+import contextvars
 import functools
 import inspect
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +13,7 @@ import jax.numpy as jnp
 from flax import traverse_util
 
 from purerl.core import checks
-from purerl.networks.encoders import RecurrentEncoder
+from purerl.networks.encoders import BeforeMemory, RecurrentEncoder
 from purerl.ops.shards import SHARDS, shard_count
 
 BATCH = "batch"
@@ -21,6 +23,12 @@ STATISTICS = "statistics_"
 """The entry of a network's parameters that no gradient moves, such as running means."""
 
 Params = dict[str, Any]
+
+# The arguments by which modules ask for their mode, and what each is in training.
+_MODES = {"train": True, "training": True, "is_training": True}
+_MODES |= {"deterministic": False, "use_running_average": False}
+
+_axes: contextvars.ContextVar[tuple[str, ...]] = contextvars.ContextVar("axes", default=())
 
 
 class Network:
@@ -67,8 +75,11 @@ class Network:
     ) -> tuple[Any, Params]:
         """Its output in training mode, and `params` with new statistics over the named `axes`."""
         keys = key if self.ensemble is None else jax.random.split(key, self.ensemble)
-        train = functools.partial(self._flax.train, axes)
-        output, statistics = self._for_each_copy(train, params, (keys,), inputs)
+        token = _axes.set(axes)
+        try:
+            output, statistics = self._for_each_copy(self._flax.train, params, (keys,), inputs)
+        finally:
+            _axes.reset(token)
         return output, params | {STATISTICS: statistics} if statistics else params
 
     def _for_each_copy(self, call: Callable[..., Any], params: Any, keys: Any, inputs: Any) -> Any:
@@ -105,6 +116,11 @@ def batch_axes() -> tuple[str, ...]:
     return (BATCH, SHARDS) if shard_count() > 1 else (BATCH,)
 
 
+def batch_mean(x: Any) -> Any:
+    """In a module that is in training mode: the mean of `x` over all samples, on all devices."""
+    return jax.lax.pmean(x, _axes_for_statistics())
+
+
 def over_samples(function: Callable[..., tuple[Any, Any]], *batch: Any) -> tuple[Any, Any]:
     """`jax.vmap`, for a function that returns a sample's outputs and the batch's statistics."""
     try:
@@ -114,7 +130,8 @@ def over_samples(function: Callable[..., tuple[Any, Any]], *batch: Any) -> tuple
             raise
         raise ValueError(
             "A module in networks updates its state from a single sample. It gets one at a time, "
-            f"so take its statistics with jax.lax.pmean(x, {BATCH!r})."
+            "so take its statistics with purerl.parts.batch_mean(x). To call it on several inputs "
+            "in a loss, use networks.together and not jax.vmap."
         ) from None
 
 
@@ -148,12 +165,22 @@ def describe(output: Any) -> str:
 class _Linen:
     def __init__(self, role: str, module: nn.Module) -> None:
         self._role, self.example = role, module
-        own = module.before if isinstance(module, RecurrentEncoder) else module
-        self.has_training_mode = _declares(own, "train")
-        self._outside_training: Any = {"train": False} if self.has_training_mode else {}
+        own = module.before if isinstance(module, BeforeMemory | RecurrentEncoder) else module
+        self._in_training, self._outside_training = _mode(own, True), _mode(own, False)
+        self.has_training_mode = bool(self._in_training)
 
     def init(self, key: jax.Array, copy: Any, *inputs: Any) -> tuple[Any, Params]:
-        output, variables = self.example.init_with_output(key, *inputs, **self._outside_training)
+        def notice_dropout(call: Any, arguments: Any, named: Any, context: Any) -> Any:
+            if isinstance(context.module, nn.Dropout) and not self.has_training_mode:
+                advice = "give its own __call__ an argument `train`, and pass that on"
+                text = f"networks[{self._role!r}] has dropout that is never on; {advice}."
+                warnings.warn(text, stacklevel=1)
+            return call(*arguments, **named)
+
+        with nn.intercept_methods(notice_dropout):
+            output, variables = self.example.init_with_output(
+                key, *inputs, **self._outside_training
+            )
         params = dict(variables.get("params", {}))
         if not (statistics := {name: x for name, x in variables.items() if name != "params"}):
             return output, params
@@ -171,18 +198,18 @@ class _Linen:
     def evaluate(self, params: Params, *inputs: Any) -> Any:
         return self.example.apply(self._variables(params), *inputs, **self._outside_training)
 
-    def train(self, axes: tuple[str, ...], params: Params, key: jax.Array, *inputs: Any) -> Any:
+    def train(self, params: Params, key: jax.Array, *inputs: Any) -> Any:
         def name_axes(call: Any, arguments: Any, named: Any, context: Any) -> Any:
             if _takes_batch_statistics(context.module):  # It is a copy, made for this call.
-                object.__setattr__(context.module, "axis_name", axes)
+                object.__setattr__(context.module, "axis_name", _axes_for_statistics())
             return call(*arguments, **named)
 
         dropout_key, other_key = jax.random.split(key)
         rngs = {"dropout": dropout_key, "params": other_key}  # Any other stream takes the second.
         mutable = list(params.get(STATISTICS, ()))
         with nn.intercept_methods(name_axes):
-            variables = self._variables(params)
-            return self.example.apply(variables, *inputs, train=True, rngs=rngs, mutable=mutable)
+            variables, mode = self._variables(params), self._in_training
+            return self.example.apply(variables, *inputs, rngs=rngs, mutable=mutable, **mode)
 
     def _variables(self, params: Params) -> Params:
         return {"params": weights_of(params), **params.get(STATISTICS, {})}
@@ -194,19 +221,18 @@ class _Nnx:
     def __init__(self, role: str, module: Any) -> None:
         from flax import nnx  # It takes a third of a second.
 
-        self._nnx, self._module = nnx, module
-        made = jax.eval_shape(lambda: nnx.split(self._made(jax.random.key(0), role)))
-        self.example = nnx.merge(*made)
-        self._graph, *self._states = self._split(self.example)
+        self._nnx, self._role, self._module = nnx, role, module
+        self._graph, *self._states = jax.eval_shape(lambda: self._made(jax.random.key(0)))
+        self.example = nnx.merge(self._graph, *self._states)
         layers = [layer for _, layer in nnx.iter_modules(self.example)]
         self.has_training_mode = (
             any(hasattr(x, "deterministic") or _takes_batch_statistics(x) for x in layers)
-            or _declares(self.example, "train")
+            or bool(_mode(self.example, True))
             or bool(jax.tree.leaves(self._states[1:]))
         )
 
     def init(self, key: jax.Array, copy: Any, *inputs: Any) -> tuple[Any, Params]:
-        _, weights, _, statistics = self._split(self._made(key))
+        _, weights, _, statistics = self._made(key)
         params = self._as_dict(weights)
         if isinstance(self._module, self._nnx.Module) and not isinstance(copy, int):
             params = _shuffled_unless(copy == 0, key, params)
@@ -222,35 +248,39 @@ class _Nnx:
         module.eval()
         return self._call(module, False, jax.random.key(0), inputs)
 
-    def train(self, axes: tuple[str, ...], params: Params, key: jax.Array, *inputs: Any) -> Any:
+    def train(self, params: Params, key: jax.Array, *inputs: Any) -> Any:
         held_key, given_key = jax.random.split(key)
         module = self._merged(params, held_key)
         module.train()
         layer: Any
         for _, layer in self._nnx.iter_modules(module):
             if _takes_batch_statistics(layer):
-                layer.axis_name = axes
+                layer.axis_name = _axes_for_statistics()
         output = self._call(module, True, given_key, inputs)
-        return output, self._as_dict(self._nnx.state(module, self._nnx.Not(self._others())))
+        return output, self._as_dict(
+            self._nnx.state(module, self._nnx.Param, self._nnx.RngState, ...)[2]
+        )
 
     def _call(self, module: Any, train: bool, key: jax.Array, inputs: Any) -> Any:
-        named: dict[str, Any] = {"train": train} if _declares(module, "train") else {}
+        named = _mode(module, train)
         if _declares(module, "rngs"):
             named["rngs"] = self._nnx.Rngs(key)
         return module(*inputs, **named)
 
-    def _made(self, key: jax.Array, role: str = "") -> Any:
-        if isinstance(self._module, self._nnx.Module):
-            return self._module
-        if not isinstance(made := self._module(rngs=self._nnx.Rngs(key)), self._nnx.Module):
-            raise ValueError(f"networks[{role!r}] makes {made!r}; return a flax.nnx.Module.")
-        return made
-
-    def _others(self) -> Any:
-        return self._nnx.Any(self._nnx.Param, self._nnx.RngState)
-
-    def _split(self, module: Any) -> Any:
-        return self._nnx.split(module, self._nnx.Param, self._nnx.RngState, ...)
+    def _made(self, key: jax.Array) -> Any:
+        """Its graph, its weights, its random streams, and the rest of its state."""
+        nnx, where = self._nnx, f"networks[{self._role!r}]"
+        is_made = isinstance(self._module, nnx.Module)
+        made = self._module if is_made else self._module(rngs=nnx.Rngs(key))
+        if not isinstance(made, nnx.Module):
+            raise ValueError(f"{where} makes {made!r}; return a flax.nnx.Module.")
+        split = nnx.split(made, nnx.Param, nnx.RngState, ...)
+        held = {id(x) for x in jax.tree.leaves(split[1:])}
+        for _, layer in nnx.iter_modules(made):
+            for name, x in vars(layer).items():
+                if isinstance(x, jax.core.Tracer) and id(x) not in held:
+                    raise ValueError(f"{where} has the bare array {name}; set it as nnx.data(...).")
+        return split
 
     def _as_dict(self, state: Any) -> Params:
         flat = self._nnx.to_flat_state(state)
@@ -262,8 +292,9 @@ class _Nnx:
             return lambda index, path, like: functools.reduce(lambda x, k: x[str(k)], path, tree)
 
         def stream(index: int, path: Any, like: Any) -> jax.Array:
-            is_count = path[-1] == "count"
-            return jnp.zeros_like(like) if is_count else jax.random.fold_in(key, index)
+            if path[-1] == "count":
+                return jnp.zeros_like(like)
+            return jax.random.split(jax.random.fold_in(key, index), like.shape)
 
         def filled(state: Any, value: Callable[..., Any]) -> Any:
             flat = enumerate(self._nnx.to_flat_state(state))
@@ -273,6 +304,19 @@ class _Nnx:
 
         values = stored(params), stream, stored(params.get(STATISTICS, {}))
         return self._nnx.merge(self._graph, *map(filled, self._states, values))
+
+
+def _mode(module: Any, is_training: bool) -> dict[str, Any]:
+    return {name: x == is_training for name, x in _MODES.items() if _declares(module, name)}
+
+
+def _axes_for_statistics() -> tuple[str, ...]:
+    if not _axes.get():
+        raise ValueError(
+            "A module takes batch statistics where it runs one time step after another, and so "
+            "has no batch. Put it in an encoder before recurrent='gru', or use LayerNorm."
+        )
+    return _axes.get()
 
 
 def _declares(module: Any, argument: str) -> bool:

@@ -40,6 +40,7 @@ class QNetworks(Networks):
         raise NotImplementedError
 
     def greedy(self, features: Features) -> jax.Array:
+        """The action in evaluation."""
         raise NotImplementedError
 
     def q(self, features: Features, action: jax.Array) -> jax.Array:
@@ -52,7 +53,16 @@ class QNetworks(Networks):
         return outputs[self.head.mean(outputs).argmin()] if self.head.shape else outputs.min()
 
     def critic_loss(self, transition: Any, target: jax.Array) -> tuple[jax.Array, dict[str, Any]]:
-        """The head's loss on one `Transition`, summed over the critics, and what to log of it."""
+        """The head's loss on one `Transition`, times its `weight` and summed over the critics.
+
+        `target` is from `head.target`. The metrics are `value_loss`, `q_value`, `q_target` and
+        `priority`, so give those of another loss other names.
+        """
+        if jnp.ndim(target) != len(self.head.shape):
+            raise ValueError(
+                f"The target has shape {jnp.shape(target)}, and the critic's head is {self.head}; "
+                "make it with networks.head.target."
+            )
         outputs = self.outputs(self.features(transition.obs), transition.action)
         loss = transition.weight * self.head.loss(outputs, target).sum()
         q, wanted = self.head.mean(outputs), self.head.target_mean(target)
@@ -133,7 +143,7 @@ class DiscreteQ(QNetworks):
 
     def _by_action(self, features: Features) -> jax.Array:
         output = self.call("critic", features.actor)
-        return output.reshape(-1, self.size, *self.head.shape).astype(jnp.float32)
+        return output.reshape(self.cfg.num_critics, self.size, *self.head.shape).astype(jnp.float32)
 
 
 class ContinuousQ(QNetworks):
@@ -176,7 +186,7 @@ class ContinuousQ(QNetworks):
 
     def outputs(self, features: Features, action: jax.Array) -> jax.Array:
         output = self.call("critic", features.critic, action)
-        return output.reshape(-1, *self.head.shape).astype(jnp.float32)
+        return output.reshape(self.cfg.num_critics, *self.head.shape).astype(jnp.float32)
 
     def first_q(self, features: Features, action: jax.Array) -> jax.Array:
         """The first critic's value, without computing the others'."""
@@ -199,6 +209,11 @@ class ContinuousQ(QNetworks):
         return clipped + (output - stop_gradient(output)), jnp.square(output - clipped).sum()
 
     def policy(self, features: Features) -> ActionDistribution:
+        """Of a stochastic actor. `squash` turns its draws into actions."""
+        if not self._is_stochastic:
+            raise ValueError(
+                "This actor has no distribution; make ContinuousQ with stochastic=True."
+            )
         output = self.call("actor", features.actor)
         if not checks.is_array(output):
             policy = FromDistrax(output)

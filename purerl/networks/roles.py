@@ -15,7 +15,7 @@ from purerl.core.config import Config
 from purerl.core.env import EnvSpec
 from purerl.core.rollout import MEMORY, Row, recorded
 from purerl.fast.vmap_rules import for_each_row, lane_by_lane_on_cpu
-from purerl.networks.encoders import CNN, RecurrentEncoder
+from purerl.networks.encoders import CNN, BeforeMemory, RecurrentEncoder
 from purerl.networks.mlp import MLP
 from purerl.networks.network import STATISTICS, Network, Params, batch_axes
 from purerl.networks.observations import Features, View
@@ -59,6 +59,7 @@ class Networks:
     def __init__(self, cfg: Config, spec: EnvSpec) -> None:
         self.cfg, self.spec, self.view = cfg, spec, View(cfg, spec)
         self.by_role: dict[str, Network] = {}
+        self.trained: set[str] = set()  # The roles that a gradient step has been traced for.
         self._setups: dict[str, tuple[Callable[..., Any], Callable[..., Any] | None]] = {}
         if (encoder := _encoder(cfg)) is not None:
             self.by_role["encoder"] = Network("encoder", encoder)
@@ -84,6 +85,11 @@ class Networks:
         """
         self.by_role[role] = Network(role, self.cfg.networks.get(role, module), ensemble)
         self._setups[role] = inputs, check
+        if self.by_role[role].is_recurrent and role not in ("actor", "critic"):
+            raise ValueError(
+                f"networks[{role!r}] is recurrent, and acting would not move its memory; give it "
+                "the features of a recurrent encoder."
+            )
 
     def mlp(self, output_size: int, **fields: Any) -> MLP:
         """The built-in network, with the config's layers. `fields` are those of `MLP`."""
@@ -126,12 +132,14 @@ class Networks:
 
         Args:
             state: The agent's.
-            target: Take the target networks, for the roles that have one.
+            target: Take the target networks. A role that has none keeps its online parameters.
             memory: Of one environment. None is that of an episode's start.
-            training: The roles whose modules are in training mode. Batch statistics then need a
-                `jax.vmap` with `axis_name="batch"` around the call.
+            training: The roles whose modules are in training mode. Batch statistics then need the
+                batch to be a `jax.vmap` with `axis_name="batch"`, around this call to `bind`.
             key: For their dropout.
         """
+        if target and "target" not in state.params:
+            raise ValueError("The state has no target networks; name their roles in with_replay.")
         bound = copy.copy(self)
         bound.params = state.params | (state.params["target"] if target else {})
         bound.memory = self._first_memory() if memory is None else memory
@@ -157,7 +165,26 @@ class Networks:
         """A network's output. `train` overrules the mode in which its role was bound."""
         if role not in self.by_role:
             raise ValueError(f"There is no network {role!r}. {checks.suggest(role, self.roles)}")
-        network, params = self.by_role[role], self.params[role]
+        if any(isinstance(x, Features) for x in inputs):
+            raise TypeError(f"The {role} is given all features; pass features.critic or .actor.")
+        return self._call(self.by_role[role], inputs, train)
+
+    def together(self, step: Callable[..., Any], *stacked: Any) -> Any:
+        """`step(networks, *inputs)` for each entry of their first axis, as one batch.
+
+        Batch statistics span all of them, as CrossQ's do for the present and the next step.
+        """
+        return self._over_time(step, False, None, *stacked)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("params", "_moments"):
+            raise AttributeError(
+                "These networks hold no parameters; call bind(state) on them first."
+            )
+        raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
+
+    def _call(self, network: Network, inputs: Any, train: bool | None = None) -> Any:
+        role, params = network.role, self.params[network.role]
         if network.is_recurrent:
             inputs = self.memory[role], *inputs
         if network.has_training_mode and (role in self._training if train is None else train):
@@ -199,33 +226,51 @@ class Networks:
 
         The encoder goes first, so that networks with no memory can take all times as one batch.
         """
-        recurrent = set(self.recurrent_roles)
-        features = self._over_time(Networks.features, "encoder" in recurrent, first, obs)
-        return self._over_time(step, recurrent != {"encoder"}, first, features, samples)
+        if "encoder" in self.recurrent_roles:
+            features, memories = self._remembered(obs, first, None)
+        else:
+            features, memories = self.together(Networks.features, obs), {}
+
+        def after_encoding(bound: Networks, memory: Any, *row: Any) -> Any:
+            bound.memory = bound.memory | memory
+            return step(bound, *row)
+
+        remembers = self.recurrent_roles != ("encoder",)
+        return self._over_time(after_encoding, remembers, first, memories, features, samples)
 
     def _features_after(self, history: History) -> Features:
-        def step(bound: Networks, obs: Any, counts: jax.Array) -> Features:
-            before, features = bound.memory, bound.features(obs)
-            bound.memory = jax.tree.map(partial(jnp.where, counts), bound.memory, before)
-            return features
-
-        own = copy.copy(self)
-        own.memory = history.memory
-        features = own._over_time(step, True, None, history.obs, history.counts)
-        if self._training:
-            self.params, self._calls = own.params, own._calls
+        memory, self.memory = self.memory, history.memory
+        features = self._remembered(history.obs, None, history.counts)[0]
+        self.memory = memory
         return jax.tree.map(lambda x: x[-1], features)
 
+    def _remembered(self, obs: Any, first: Any, counts: Any) -> tuple[Features, Any]:
+        """Along a sequence: its features, and the encoder's memory after each observation."""
+        seen, cell = jax.vmap(partial(self.view, self._moments))(obs), self.by_role["encoder"]
+        inputs = seen.actor
+        if isinstance(module := cell.module, RecurrentEncoder) and module.before is not None:
+            before = Network("encoder", BeforeMemory(module.before))
+            inputs = self.together(lambda bound, x: bound._call(before, [x]), inputs)
+            cell = Network("encoder", module.clone(before=None))
+
+        def remember(bound: Networks, x: Any, counts: Any) -> Any:
+            earlier, encoding = bound.memory, bound._call(cell, [x])
+            if counts is not None:
+                bound.memory = jax.tree.map(partial(jnp.where, counts), bound.memory, earlier)
+            return encoding, {"encoder": bound.memory["encoder"]}
+
+        encodings, memories = self._over_time(remember, True, first, inputs, counts)
+        return jax.vmap(self.view.encoded)(seen, encodings), memories
+
     def _over_time(self, step: Callable[..., Any], remembers: bool, first: Any, *rows: Any) -> Any:
-        length = len(jax.tree.leaves(rows)[0])
+        length, axis = len(jax.tree.leaves(rows)[0]), f"{_TIME}_{len(self._axes)}"
         keys = None if self._key is None else jax.random.split(self._next_key(_TIME), length)
 
         def once(memory: Any, row: Any) -> tuple[Any, Any]:
             bound, (is_first, key, *inputs) = copy.copy(self), row
             bound._key, bound.memory = key, memory
-            if not remembers:
-                bound._axes += (_TIME,)
-            elif is_first is not None:
+            bound._axes = (*self._axes, axis) if self._axes and not remembers else ()
+            if remembers and is_first is not None:
                 bound.memory = self._forget_if(is_first, memory)
             output = step(bound, *inputs)
             return bound.memory, (output, bound.statistics())
@@ -233,7 +278,7 @@ class Networks:
         if remembers:
             outputs, statistics = jax.lax.scan(once, self.memory, (first, keys, *rows))[1]
         else:
-            each = jax.vmap(lambda row: once(self.memory, row)[1], axis_name=_TIME)
+            each = jax.vmap(lambda row: once(self.memory, row)[1], axis_name=axis)
             outputs, statistics = each((first, keys, *rows))
         # A running mean is linear, so this is one update by the mean of the times' statistics.
         for role, own in jax.tree.map(_mean_over_time, statistics).items():

@@ -153,7 +153,7 @@ class Replay:
     ) -> tuple[jax.Array, jax.Array]:
         """As `[index, length]`: the rows that lead up to each index, and which of them count.
 
-        Those before the episode's first row or the ring's oldest do not, and repeat that row.
+        Those of an earlier episode do not. Before the ring's oldest row, that one is repeated.
         """
         steps = self.rollouts * self.num_steps
         oldest = jnp.where(iteration < self.rollouts, 0, self.start(iteration + 1))
@@ -163,7 +163,7 @@ class Replay:
         goes_on = ring["valid"][rows] & ~ring["terminated"][rows] & ~ring["truncated"][rows]
         reach = jnp.cumprod(goes_on & (back <= age[:, None]), 1).sum(1, keepdims=True)
         back = jnp.arange(length, dtype=jnp.int32)[::-1]
-        rows = (indices[:, None] - jnp.minimum(back, reach) * self.num_envs) % self.capacity
+        rows = (indices[:, None] - jnp.minimum(back, age[:, None]) * self.num_envs) % self.capacity
         return rows, back <= reach
 
 

@@ -63,7 +63,10 @@ class Counting(parts.OffPolicyConfig):
                 def loss(new, row):
                     return 0.0, {"rare": step * jnp.array([1.0, 2.0])}
 
-                return learner.descend(state, "critic", loss, batch, key=key)
+                state, metrics = learner.descend(state, ["encoder", "critic"], loss, batch, key=key)
+                return learner.descend(state, "encoder", loss, batch, key=key)[0], metrics | {
+                    "five": 5
+                }
 
             state, metrics = parts.when(step % 3 == 0, rarely, state)
             return state, metrics | {"step": step, "step_count": 1}
@@ -83,6 +86,7 @@ def test_a_new_metric_is_averaged_over_the_steps_that_gave_it(gradient_steps):
     steps = np.arange(1, 6 * gradient_steps + 1)
     rare = steps[2::3].mean()
     expected = {"step": steps.mean(), "step_count": len(steps), "rare/0": rare, "rare/1": 2 * rare}
+    expected |= {"five": 5, "update_count": len(steps) // 3}
     assert {name: metrics[name][0] for name in expected} == pytest.approx(expected)
     assert not any("@" in name for name in metrics)
 
@@ -90,3 +94,32 @@ def test_a_new_metric_is_averaged_over_the_steps_that_gave_it(gradient_steps):
 def test_priorities_need_errors():
     with pytest.raises(ValueError, match=r"Counting gives no errors.*'priority'"):
         purerl.make_train(tiny(Constant(), Counting, prioritized=True))
+
+
+@pytest.mark.parametrize(
+    ("roles", "further", "message"),
+    [
+        ("critic", [], "No gradient step trains the encoder"),
+        (["critic", "encoder"], ["actor"], "say how to act"),
+    ],
+)
+def test_a_network_that_would_be_left_out_is_named(roles, further, message):
+    class Forgetful(purerl.DQNConfig):
+        def build(self, spec):
+            networks = parts.DiscreteQ(self, spec)
+            for role in further:
+                networks.add(role, networks.mlp(2))
+            learner = parts.Learner(networks)
+
+            def update(state, rollout, key):
+                return learner.descend(state, roles, lambda *_: (0.0, {}), rollout.reward, key=key)
+
+            def explore(online, features, key, state):
+                return online.greedy(features)
+
+            return parts.off_policy_agent(
+                networks, init=learner.init, explore=explore, update=update
+            )
+
+    with pytest.raises(ValueError, match=message):
+        purerl.make_train(tiny(Constant(), Forgetful, recurrent="gru"))

@@ -197,3 +197,23 @@ def test_a_replayed_transition_has_the_memory_with_which_it_was_collected(iterat
     sizes = {"total_timesteps": 64 * iterations, "learning_starts": 0, "batch_size": 512}
     cfg = tiny(Counter(limit=7), Probing, **fields | sizes)
     assert not purerl.make_train(cfg)(KEY).metrics["gap"].any()
+
+
+def test_a_loss_goes_on_from_the_memory_of_its_own_step_and_can_transform_its_prediction():
+    class Adding(nn.Module):
+        def __call__(self, total, x):
+            return total + x, total + x
+
+        def initialize_carry(self, key, input_shape):
+            return jnp.zeros(1)
+
+    class Probing(purerl.A2CConfig):
+        def loss(self, new, sample):
+            time = sample.row["next_obs"][0]
+            total = new.networks.features(sample.row["next_obs"]).actor[0]
+            change = jax.tree.map(jnp.subtract, jax.lax.stop_gradient(new), sample.old)
+            return change.value, {"gap": jnp.abs(total - time * (time + 1) / 2)}
+
+    cfg = tiny(Counter(), Probing, networks={"encoder": Adding()}, normalize_obs=False)
+    agent, state, rollout = start(cfg)
+    assert jax.jit(agent.update)(state, rollout, KEY)[1]["gap"] == 0

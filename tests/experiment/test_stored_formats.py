@@ -1,6 +1,7 @@
 """What each released format stored must keep opening. Never write these samples again."""
 
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -115,6 +116,7 @@ def test_a_class_of_ours_is_known_after_its_module_has_moved(tmp_path):
     sizes = {"num_envs": 1, "num_steps": 2, "total_timesteps": 2, "hidden_sizes": ()}
     cfg, env = purerl.A2CConfig(env="", **sizes), purerl.make_env("gymnax/CartPole-v1")
     with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(sys.modules, "purerl.envs.gymnax", sys.modules[type(env).__module__])
         patch.setattr(type(env), "__module__", "purerl.envs.gymnax")
         purerl.sweep(cfg, {"env": [env]}, directory=tmp_path, progress=False)
     [folder] = tmp_path.glob("*purerl.envs.gymnax.*")

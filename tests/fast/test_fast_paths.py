@@ -17,12 +17,12 @@ from purerl.fast import gathering, predraw
 from purerl.fast.adam import adam
 from purerl.fast.keys import light_key, standard_key
 from purerl.fast.layers import LARGE_BATCH, convolve, deep_sets_on_batch, dense_product
+from purerl.fast.loops import only_if
 from purerl.fast.next_values import next_values
 from purerl.fast.vmap_rules import for_each_row, same_in_every_lane
 from purerl.learning.descent import Descent
 from purerl.networks.mlp import lecun_matrices, orthogonal_matrices
 from purerl.ops.bad_numbers import finite_gradient
-from purerl.parts import when
 
 KEY = jax.random.key(0)
 rng = np.random.default_rng(0)
@@ -126,7 +126,9 @@ def test_next_values_and_their_gradient():
 
 
 def test_when():
-    run = jax.jit(lambda condition: when(condition, lambda x: (x + 1, {"was": x}), jnp.float32(3)))
+    run = jax.jit(
+        lambda condition: only_if(condition, lambda x: (x + 1, {"was": x}), jnp.float32(3))
+    )
     assert (run(jnp.array(True)), run(jnp.array(False))) == ((4, {"was": 3}), (3, {"was": 0}))
 
 

@@ -168,6 +168,70 @@ def test_nnx_modules_are_told_apart_by_their_weights_and_settings():
     assert [x == first for x in rest] == [True, False, False]
 
 
+class Buffered(nnx.Module):
+    def __init__(self, rngs, wrap=lambda x: x):
+        self.mask = wrap(jnp.array([0.0, -jnp.inf]))
+        self.layer = nnx.WeightNorm(nnx.Linear(1, 2, rngs=rngs), rngs=rngs)
+
+    def __call__(self, x):
+        return self.layer(x) + jnp.exp(self.mask)
+
+
+def test_an_infinite_constant_stays_so_in_a_target_network():
+    critic = lambda rngs: Buffered(rngs, nnx.data)  # noqa: E731
+    cfg = tiny(Three(), purerl.DQNConfig, networks={"critic": critic}, learning_starts=0)
+    state, metrics = purerl.make_train(cfg)(KEY)
+    assert state.params["target"]["critic"]["statistics_"]["mask"].tolist() == [0, -np.inf]
+    assert not metrics["skipped_update_count"].any()
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "fields", "tolerance"),
+    [
+        (purerl.PPOConfig, {"num_epochs": 1, "num_minibatches": 4}, 1e-5),
+        slow(
+            purerl.DQNConfig,
+            {"learning_starts": 0, "batch_size": 512, "num_steps": 64, "buffer_size": 256},
+            0.15,
+        ),
+    ],
+)
+def test_statistics_before_a_memory_span_time(algorithm, fields, tolerance):
+    class Counting(nn.Module):
+        @nn.compact
+        def __call__(self, x, deterministic=True):
+            mean = self.variable("own", "mean", jnp.zeros, (1,))
+            if not deterministic:
+                mean.value = parts.batch_mean(x)
+            return nn.BatchNorm(deterministic, momentum=0.0, name="norm")(x)
+
+    memory = {"networks": {"encoder": Counting()}, "recurrent": "gru", "memory_size": 2}
+    agent, state, rollout = start(
+        tiny(Counter(limit=8), algorithm, normalize_obs=False, **memory | fields)
+    )
+    statistics = jax.jit(agent.update)(state, rollout, KEY)[0].params["encoder"]["statistics_"]
+    np.testing.assert_allclose(jax.tree.leaves(statistics), [[3.5], [5.25], [3.5]], rtol=tolerance)
+
+
+def test_inputs_that_go_together_share_their_statistics():
+    cfg = tiny(Three(), purerl.DQNConfig, networks={"critic": Linen(2)})
+    networks = parts.DiscreteQ(cfg, purerl.EnvSpec(Three.observation_space, Three.action_space))
+    learner = parts.Learner(networks)
+
+    def loss(new, pair):
+        return new.together(lambda bound, x: bound.call("critic", x), pair).sum(), {}
+
+    pairs = jnp.array([[[0.0], [10.0]], [[2.0], [4.0]]])
+    state = jax.jit(lambda: learner.descend(learner.init(KEY), "critic", loss, pairs, key=KEY)[0])()
+    assert running_mean(state.params["critic"]) == 4 / 2
+
+
+def test_dropout_that_is_never_on_is_named():
+    actor = nn.Sequential([nn.Dense(2), nn.Dropout(0.1, deterministic=True)])
+    with pytest.warns(UserWarning, match="has dropout that is never on"):
+        purerl.make_train(tiny(Constant(), networks={"actor": actor}))
+
+
 class OwnMean(nn.Module):
     @nn.compact
     def __call__(self, x, train):
@@ -180,8 +244,10 @@ class OwnMean(nn.Module):
 @pytest.mark.parametrize(
     ("fields", "message"),
     [
-        ({"networks": {"actor": OwnMean()}}, r"from a single sample.*pmean\(x, 'batch'\)"),
+        ({"networks": {"actor": OwnMean()}}, r"from a single sample.*batch_mean\(x\)"),
         ({"networks": {"actor": lambda rngs: 3}}, "makes 3; return a flax.nnx.Module"),
+        ({"networks": {"actor": Buffered}}, r"bare array mask; set it as nnx.data"),
+        ({"networks": {"actor": Linen(2), "critic": nn.GRUCell(1)}}, "one time step after another"),
         ({"networks": {"actor": lambda x: x}}, "or a function of rngs"),
         ({"networks": {"encoder": KINDS["nnx"](1, 1)}, "recurrent": "gru"}, "nnx.GRUCell"),
     ],

@@ -197,6 +197,8 @@ class Discriminator:
             "expert_accuracy": jnp.float32(self._expert_side * expert > 0),
         }
         if cfg.gradient_penalty_coef is not None:
+            if statistics:  # Through the batch's own statistics, the rows' slopes would cancel.
+                pull_back = jax.vjp(partial(self._logits, params), theirs)[1]
             (slopes,) = pull_back(jnp.ones_like(expert))
             terms["gradient_penalty"] = weights[0] * jnp.square(slopes).sum(range(1, slopes.ndim))
             loss += cfg.gradient_penalty_coef * terms["gradient_penalty"]

@@ -112,9 +112,7 @@ class SweepFolder:
 def _where_saved(start: Start, alike: dict[str, list[Path]]) -> Start:
     """An object's point may be saved under no fingerprint, or under one that it had before."""
     found = alike.get(start.folder.name.partition("@")[0], [])
-    if (
-        "_purerl." in start.folder.name
-    ):  # The name has the module of a class of ours, which may move.
+    if "_purerl." in start.folder.name:  # It names the module of a class of ours, which may move.
         found = [run for name, runs in alike.items() if "_purerl." in name for run in runs]
     if start.folder in found:
         return start

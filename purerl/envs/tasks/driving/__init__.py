@@ -10,7 +10,7 @@ from purerl.envs.tasks.driving.env import OBSERVATIONS, Driving
 from purerl.envs.tasks.driving.generated import generate
 from purerl.envs.tasks.driving.scene import Scene
 from purerl.envs.tasks.driving.speeds import PREDICTORS, TargetSpeeds
-from purerl.envs.tasks.driving.track_files import read_recordings, track_files
+from purerl.envs.tasks.driving.track_files import csv_files, read_recordings
 
 MAX_PLAN_STEPS = 100
 
@@ -50,7 +50,7 @@ def make_driving(
     if tracks is None:
         env = Driving(_generated(layout, seeds), *driving)
     else:
-        env = Driving(Scene(read_recordings(files := track_files(tracks))), *driving)
+        env = Driving(Scene(read_recordings(files := csv_files(tracks))), *driving)
         env.data_digest = digest_of(files)
     if target_speeds is None:
         return env

@@ -26,7 +26,7 @@ MAX_AT_ONCE = 1_000
 _LINES_ABOVE_THE_HEADER, _LARGEST, _LONGEST_STEP = 20, 1e9, 15
 
 
-def track_files(source: Any) -> list[Path]:
+def csv_files(source: Any) -> list[Path]:
     """From one path or several. A folder stands for its vehicle files."""
     paths = checks.one_or_more("tracks", source, as_path)
     files = [file for path in paths for file in _files(existing(path))]

@@ -87,11 +87,19 @@ WORKLOADS = {
 WORKLOADS["ppo-breakout"] = PPOWorkload(
     "Breakout-MinAtar", 64, 64, 4, 4, iterations=10, hidden_sizes=(256, 256), learning_rate=1e-3
 )
+WORKLOADS["ppo-robot"] = PPOWorkload(
+    "Pendulum-v1", 256, 24, 5, 4, iterations=3, hidden_sizes=(512, 256, 128), learning_rate=1e-3
+)
 
 # Too large for a CPU, so they run only when they are named.
 ACCELERATOR_WORKLOADS = {
     f"{name}-x{seeds}": dataclasses.replace(WORKLOADS[name], seeds=seeds)
-    for name, seeds in (("ppo-cartpole", 64), ("ppo-cartpole", 2048), ("ppo-breakout", 256))
+    for name, seeds in (
+        ("ppo-cartpole", 64),
+        ("ppo-cartpole", 256),
+        ("ppo-cartpole", 2048),
+        ("ppo-breakout", 256),
+    )
 }
 WORKLOADS |= ACCELERATOR_WORKLOADS
 

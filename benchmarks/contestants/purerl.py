@@ -80,6 +80,14 @@ def _ppo_config(workload):
     )
 
 
+def program(workload):
+    """The whole run as one function, and its key."""
+    train, key = make_train(config(workload)), jax.random.key(0)
+    if workload.seeds == 1:
+        return train, key
+    return jax.vmap(train), jax.random.split(key, workload.seeds)
+
+
 def prepare(workload):
     config(workload)  # Imports the algorithm.
 

@@ -9,35 +9,45 @@ from rejax.evaluate import evaluate
 from benchmarks.workloads import EVALUATION_EPISODES, PPOWorkload
 
 
-def prepare(workload):
-    def over_seeds(function):
-        return function if workload.seeds == 1 else jax.vmap(function)
+def program(workload):
+    """The whole run as one function, and its key."""
+    algorithm, key = _algorithm(workload), jax.random.PRNGKey(0)
+    keys = key if workload.seeds == 1 else jax.random.split(key, workload.seeds)
+    return _over_seeds(workload, lambda key: algorithm.train(key)[0]), keys
 
+
+def prepare(workload):
     @functools.cache
     def make():
-        create = _ppo if isinstance(workload, PPOWorkload) else _from_replay
-        algorithm = create(
-            workload,
-            env=workload.env,
-            total_timesteps=workload.total_timesteps,
-            eval_freq=workload.total_timesteps,
-            skip_initial_evaluation=True,
-            num_envs=workload.num_envs,
-            learning_rate=workload.learning_rate,
-            gamma=workload.gamma,
-        ).replace(eval_callback=lambda *_: ())
-        return algorithm, jax.jit(over_seeds(lambda key: algorithm.train(key)[0]))
+        train, keys = program(workload)
+        return functools.partial(jax.jit(train), keys)
 
-    key = jax.random.PRNGKey(0)
-    keys = key if workload.seeds == 1 else jax.random.split(key, workload.seeds)
+    jax.random.split(jax.random.PRNGKey(0), workload.seeds)  # Compiled before the clock starts.
 
     def score(state):
-        algorithm = make()[0]
+        algorithm = _algorithm(workload)
         env, params = algorithm.env, algorithm.env_params
         act, limit = algorithm.make_act(state), params.max_steps_in_episode
         return evaluate(act, jax.random.PRNGKey(1), env, params, EVALUATION_EPISODES, limit)[1]
 
-    return lambda: make()[1](keys), lambda state: over_seeds(score)(state).mean()
+    return lambda: make()(), lambda state: _over_seeds(workload, score)(state).mean()
+
+
+def _over_seeds(workload, function):
+    return function if workload.seeds == 1 else jax.vmap(function)
+
+
+def _algorithm(workload):
+    return (_ppo if isinstance(workload, PPOWorkload) else _from_replay)(
+        workload,
+        env=workload.env,
+        total_timesteps=workload.total_timesteps,
+        eval_freq=workload.total_timesteps,
+        skip_initial_evaluation=True,
+        num_envs=workload.num_envs,
+        learning_rate=workload.learning_rate,
+        gamma=workload.gamma,
+    ).replace(eval_callback=lambda *_: ())
 
 
 def _ppo(workload, **common):

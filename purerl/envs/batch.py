@@ -13,6 +13,7 @@ from purerl.core.rollout import METRICS, Row
 from purerl.envs.contract import checked, checked_action
 from purerl.envs.options import step_through_wrappers
 from purerl.fast.packing import size_in_bytes
+from purerl.fast.switch import uses_accelerator_tricks
 from purerl.ops.bad_numbers import finite_rows
 
 # A state this large is taken as a sign of a dear reset, such as a physics engine's.
@@ -76,6 +77,7 @@ class EnvBatch:
         def reset() -> BatchState:
             return jax.tree.map(choose, self.reset(key), carry)
 
-        if size_in_bytes(self.env.state_shapes) < _DEAR_RESET_BYTES:
+        # An accelerator would wait for the test, and among its many episodes one usually ends.
+        if uses_accelerator_tricks() or size_in_bytes(self.env.state_shapes) < _DEAR_RESET_BYTES:
             return reset()
         return jax.lax.cond(ended.any(), reset, lambda: carry)

@@ -1,4 +1,4 @@
-"""Quicker forms of dense layers, convolutions and DeepSets, for a CPU."""
+"""Quicker forms of dense layers, convolutions and DeepSets."""
 
 import functools
 from collections.abc import Callable
@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax.custom_batching import custom_vmap
 from jax.lax import optimization_barrier
 
-from purerl.fast.switch import uses_cpu_tricks
+from purerl.fast.switch import uses_accelerator_tricks, uses_cpu_tricks
 
 _FEW_INPUTS = 8
 _FEW_OUTPUTS = 4
@@ -24,7 +24,8 @@ def dense_product(x: jax.Array, kernel: jax.Array) -> jax.Array:
     """`x @ kernel` for a vector `x`.
 
     On a CPU, XLA hands each matrix product to a library, and for a thin first or last layer the
-    call costs more than the arithmetic. These forms stay in XLA's own kernels.
+    call costs more than the arithmetic. On an accelerator it is a launch of its own. These forms
+    fuse with their neighbours.
     """
     inputs, outputs = kernel.shape
     if uses_cpu_tricks() and x.dtype == kernel.dtype:
@@ -32,6 +33,11 @@ def dense_product(x: jax.Array, kernel: jax.Array) -> jax.Array:
             return _with_few_outputs(x, kernel)
         if inputs <= _FEW_INPUTS:
             return _with_few_inputs(x, kernel)
+    if uses_accelerator_tricks() and x.dtype == kernel.dtype:
+        if inputs <= _FEW_INPUTS:
+            return _fused_few_inputs(x, kernel)
+        if outputs <= _FEW_OUTPUTS:
+            return _fused_few_outputs(x, kernel)
     return x @ kernel
 
 
@@ -74,6 +80,23 @@ def _with_few_inputs(x: jax.Array, kernel: jax.Array) -> jax.Array:
 @_with_few_inputs.defjvp
 def _plain_when_learning(primals: tuple, tangents: tuple) -> tuple[jax.Array, jax.Array]:
     return jax.jvp(jnp.matmul, primals, tangents)
+
+
+@jax.custom_jvp
+def _fused_few_inputs(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    return functools.reduce(jnp.add, (x[i] * kernel[i] for i in range(len(kernel))))
+
+
+@jax.custom_jvp
+def _fused_few_outputs(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    return (x * kernel.T).sum(1)
+
+
+_fused_few_inputs.defjvps(lambda dx, y, x, kernel: dx @ kernel, lambda dk, y, x, kernel: x @ dk)
+_fused_few_outputs.defjvps(
+    lambda dx, y, x, kernel: jnp.stack([(dx * column).sum() for column in kernel.T]),
+    lambda dk, y, x, kernel: x @ dk,
+)
 
 
 def convolve(images: jax.Array, kernel: jax.Array, strides: Any, *rest: Any, **named: Any) -> Any:

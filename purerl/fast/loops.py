@@ -1,7 +1,8 @@
-"""Loops that stop early, and that `jax.grad` can still go through.
+"""Loops in the form that suits the platform, which `jax.grad` can still go through.
 
 A `lax.while_loop` works in place, where a `lax.cond` in a scan would copy the replay at each turn.
-It has no reverse derivative, so under differentiation alone it becomes that scan.
+It has no reverse derivative, so under differentiation alone it becomes that scan. On an
+accelerator, loops bundle their small arrays, and avoid tests that the host would have to fetch.
 """
 
 from collections.abc import Callable
@@ -9,10 +10,68 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from purerl.fast.switch import is_eager
+from purerl.fast.packing import Bundle
+from purerl.fast.switch import is_eager, uses_accelerator_tricks
 
 T = TypeVar("T")
+
+# A matrix in a bundle must be copied out for a product, which pays only for one that is stored.
+_CARRIED_MATRIX, _STORED_MATRIX = 64, 16_384
+
+
+def scan(body: Callable[[T, Any], tuple[T, Any]], carry: T, xs: Any, **options: Any) -> Any:
+    """`lax.scan`. Under `vmap`, all that it carries may become batched."""
+    if not uses_accelerator_tricks():
+        return jax.lax.scan(body, carry, xs, **options)
+    carried, stored = Bundle(carry, _CARRIED_MATRIX), []
+
+    def on_bundles(packed: Any, x: Any) -> Any:
+        carry, y = body(carried.unpack(packed), x)
+        stored.append(Bundle(y, _STORED_MATRIX))
+        return carried.pack(carry), stored[-1].pack(y)
+
+    packed, ys = jax.lax.scan(on_bundles, carried.pack(carry), xs, **options)
+    return carried.unpack(packed), stored[-1].unpack(ys)
+
+
+def in_pieces(function: Callable[[Any], T], rows: Any, pieces: int) -> T:
+    """`function(rows)`, for one that treats each entry of the first axis alone.
+
+    An accelerator takes them in at most `pieces` turns, to bound the memory of its activations.
+    """
+    length = len(jax.tree.leaves(rows)[0])
+    pieces = max(n for n in range(1, min(pieces, length) + 1) if length % n == 0)
+    if pieces == 1 or not uses_accelerator_tricks():
+        return function(rows)
+    rows = jax.tree.map(lambda x: x.reshape(pieces, length // pieces, *x.shape[1:]), rows)
+    outputs = scan(lambda _, piece: (None, function(piece)), None, rows)[1]
+    return jax.tree.map(lambda x: x.reshape(length, *x.shape[2:]), outputs)
+
+
+def accumulate(term: jax.Array, decay: jax.Array, start: jax.Array, reverse: bool) -> jax.Array:
+    """`total = term + decay * total` along the first axis. A decay of 0 also stops a NaN."""
+
+    def add(total: jax.Array, term: jax.Array, decay: jax.Array) -> jax.Array:
+        return term + jnp.where(decay != 0, decay * total, 0)
+
+    decay = jnp.broadcast_to(decay, term.shape).astype(term.dtype)
+    if not uses_accelerator_tricks():
+        return jax.lax.scan(
+            lambda x, row: (add(x, *row),) * 2, start, (term, decay), reverse=reverse
+        )[1]
+
+    def earlier(x: jax.Array, steps: int, edge: float) -> jax.Array:
+        widths = (-steps, steps, 0) if reverse else (steps, -steps, 0)
+        return jax.lax.pad(x, x.dtype.type(edge), [widths] + [(0, 0, 0)] * (x.ndim - 1))
+
+    # Each pass doubles the steps that an entry spans (Hillis and Steele 1986).
+    for power in range((len(term) - 1).bit_length()):
+        term = add(earlier(term, 2**power, 0), term, decay)
+        # Or XLA would fuse the passes, and compute the first ones again for each later one.
+        term, decay = jax.lax.optimization_barrier((term, decay * earlier(decay, 2**power, 1)))
+    return add(start, term, decay)
 
 
 def while_at_most(turns: int, goes_on: Callable[[T], Any], body: Callable[[T], T], carry: T) -> T:
@@ -50,25 +109,42 @@ def while_at_most(turns: int, goes_on: Callable[[T], Any], body: Callable[[T], T
     return jax.tree.unflatten(structure, loop([x.consts for x in traced], leaves))
 
 
-def repeat(count: jax.Array, at_most: int, body: Callable[[jax.Array, T], T], carry: T) -> T:
-    """`lax.fori_loop(0, count, body, carry)`."""
-    return while_at_most(
+def repeat(count: Any, at_most: int, body: Callable[[jax.Array, T], T], carry: T) -> T:
+    """`lax.fori_loop(0, count, body, carry)`. Under `vmap`, only the index stays unbatched."""
+    if uses_accelerator_tricks():
+        bundle, plain = Bundle(carry, _CARRIED_MATRIX), body
+        body, carry = lambda i, x: bundle.pack(plain(i, bundle.unpack(x))), bundle.pack(carry)
+    _, carry = while_at_most(
         at_most,
         lambda loop: loop[0] < count,
         lambda loop: (loop[0] + 1, body(*loop)),
-        (jnp.zeros_like(count), carry),
-    )[1]
+        (jnp.zeros((), jnp.result_type(count)), carry),
+    )
+    return bundle.unpack(carry) if uses_accelerator_tricks() else carry
 
 
-def only_if(
-    condition: Any, step: Callable[[Any], Any], carry: Any, *, often: bool = False
-) -> tuple[Any, Any]:
-    """`step(carry) -> (carry, outputs)` if `condition` holds, and otherwise `carry` and zeros."""
+def only_if(condition: Any, step: Callable[[Any], Any], carry: Any, *, often: bool = False) -> Any:
+    """`step(carry) -> (carry, outputs)` if `condition` holds, and otherwise `carry` and zeros.
+
+    An accelerator always computes a step that is due `often`, and chooses afterwards.
+    """
     if condition is True:
         return step(carry)
+    if often and uses_accelerator_tricks():
+        stepped, outputs = step(carry)
+        return jax.tree.map(
+            lambda new, old: old if new is old else jnp.where(condition, new, old),
+            (stepped, outputs),
+            (carry, jax.tree.map(jnp.zeros_like, outputs)),
+        )
     traced = jax.jit(step)
     zeros = jax.tree.map(jnp.zeros_like, traced.eval_shape(carry)[1])
-    return repeat(jnp.int32(condition), 1, lambda _, loop: traced(loop[0]), (carry, zeros))
+
+    def turn(loop: Any) -> Any:
+        return np.False_, traced(loop[1][0])
+
+    start: Any = jnp.asarray(condition, bool), (carry, zeros)
+    return while_at_most(1, lambda loop: loop[0], turn, start)[1]
 
 
 def _strong(x: Any) -> Any:

@@ -8,23 +8,16 @@ import jax
 import jax.numpy as jnp
 
 from purerl.core.rollout import Rollout
-from purerl.fast.switch import uses_cpu_tricks
 
 Critic = Callable[[Any, Any], jax.Array]
 
 
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
 def next_values(critic: Critic, params: Any, rollout: Rollout, value: jax.Array) -> jax.Array:
     """`critic(params, rollout.next_obs)`, given `value = critic(params, rollout.obs)`.
 
-    The entries of terminated rows are arbitrary.
+    The entries of terminated rows are arbitrary. It is for a CPU: its loop has no known length.
     """
-    if uses_cpu_tricks():
-        return _reusing(critic, params, rollout, value)
-    return critic(params, rollout.next_obs)  # An accelerator would wait on the host for each row.
-
-
-@partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _reusing(critic: Critic, params: Any, rollout: Rollout, value: jax.Array) -> jax.Array:
     length = len(value)
     differs = jnp.zeros_like(rollout.terminated[1:])
     for obs, next_obs in zip(*map(jax.tree.leaves, (rollout.obs, rollout.next_obs)), strict=True):
@@ -44,6 +37,6 @@ def _reusing(critic: Critic, params: Any, rollout: Rollout, value: jax.Array) ->
     return jax.lax.while_loop(lambda loop: loop[0] >= 0, evaluate, start)[1]
 
 
-@_reusing.defjvp
+@next_values.defjvp
 def _plain_when_differentiated(critic: Critic, primals: tuple, tangents: tuple) -> Any:
     return jax.jvp(lambda params, rollout, _: critic(params, rollout.next_obs), primals, tangents)

@@ -1,10 +1,12 @@
 """Many small arrays as a few flat ones, so that a loop runs one kernel where it ran one a leaf."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+
+_LONGEST_VECTOR = 4096
 
 
 class Packing:
@@ -33,6 +35,58 @@ class Packing:
                 part = jax.lax.slice_in_dim(vector, start, stop, axis=-1)
                 leaves[index], start = part.reshape(vector.shape[:-1] + self._shapes[index]), stop
         return jax.tree.unflatten(self._structure, [leaves[index] for index in sorted(leaves)])
+
+
+class Apart(NamedTuple):
+    """Keeps a tree out of bundles: one that is written in place, or that must stay unbatched."""
+
+    tree: Any
+
+
+class Bundle:
+    """The small arrays of trees like `example` as one vector of 32-bit words, beside the others.
+
+    A loop on an accelerator then writes them with one kernel. Matrices of over `most` entries stay
+    apart, as do vectors of over `_LONGEST_VECTOR`. Leading axes beyond the example's are kept.
+    """
+
+    def __init__(self, example: Any, most: int) -> None:
+        def is_small(x: Any) -> bool:
+            if isinstance(x, Apart) or jnp.result_type(x) not in (
+                bool,
+                "float32",
+                "int32",
+                "uint32",
+            ):
+                return False
+            return 0 < jnp.size(x) <= (most if jnp.ndim(x) > 1 else _LONGEST_VECTOR)
+
+        self._structure: Any
+        leaves, self._structure = jax.tree.flatten(example, lambda x: isinstance(x, Apart))
+        self._dtypes = [jnp.result_type(x) if is_small(x) else None for x in leaves]
+        self._packing = Packing(
+            [jax.ShapeDtypeStruct(jnp.shape(x), "float32") for x in leaves if is_small(x)]
+        )
+
+    def pack(self, tree: Any) -> Any:
+        pairs = list(zip(self._structure.flatten_up_to(tree), self._dtypes, strict=True))
+        small = [_as_word(jnp.asarray(x, dtype)) for x, dtype in pairs if dtype is not None]
+        return self._packing.pack(small), [x for x, dtype in pairs if dtype is None]
+
+    def unpack(self, packed: Any) -> Any:
+        small, large = iter(self._packing.unpack(packed[0])), iter(packed[1])
+        leaves = [next(large) if x is None else _from_word(next(small), x) for x in self._dtypes]
+        return jax.tree.unflatten(self._structure, leaves)
+
+
+def _as_word(x: jax.Array) -> jax.Array:
+    if x.dtype in (bool, "float32"):
+        return x.astype(jnp.float32)
+    return jax.lax.bitcast_convert_type(x, jnp.float32)
+
+
+def _from_word(x: jax.Array, dtype: Any) -> jax.Array:
+    return x.astype(dtype) if dtype in (bool, "float32") else jax.lax.bitcast_convert_type(x, dtype)
 
 
 def size_in_bytes(tree: Any) -> int:

@@ -12,6 +12,7 @@ import jax
 from jax.extend import core as jex
 
 from purerl.core.rollout import Rollout, Step, row_keys, row_maker, unroll
+from purerl.fast.loops import scan
 from purerl.fast.packing import size_in_bytes
 from purerl.fast.switch import uses_tricks
 
@@ -40,7 +41,7 @@ def unroll_predrawn(step: Step, carry: Any, key: jax.Array, length: int) -> tupl
         outputs = finish(*jax.tree.leaves(carry), *drawn)
         return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
 
-    carry, rows = jax.lax.scan(make_row, carry, jax.vmap(draw)(keys), length=length)
+    carry, rows = scan(make_row, carry, jax.vmap(draw)(keys), length=length)
     return carry, Rollout.from_fields(rows)
 
 

@@ -43,6 +43,11 @@ def uses_cpu_tricks() -> bool:
     return uses_tricks() and jax.default_backend() == "cpu"
 
 
+def uses_accelerator_tricks() -> bool:
+    """There each kernel costs a launch, and each test of a value a wait for the host."""
+    return uses_tricks() and jax.default_backend() != "cpu"
+
+
 def uses_quick_draws() -> bool:
     """These tricks alone change a seed's results by more than rounding."""
     return _tricks.value != _NONE
@@ -52,6 +57,6 @@ def is_eager() -> bool:
     return bool(jax.config.jax_disable_jit)  # type: ignore[attr-defined]
 
 
-def mode() -> tuple[int, bool, bool]:
+def mode() -> tuple[int, bool, bool, str]:
     """All that makes one compiled program differ from another with the same arguments."""
-    return _tricks.value, jax.debug_nans.value, is_eager()
+    return _tricks.value, jax.debug_nans.value, is_eager(), jax.default_backend()

@@ -12,6 +12,7 @@ from purerl.core import checks
 from purerl.core.agent import Metrics
 from purerl.core.config import Config, OptimizerFactory
 from purerl.fast.adam import MAX_PACKED_BYTES, AdamSteps, OptaxSteps, adam, root, sum_of_squares
+from purerl.fast.loops import scan
 from purerl.fast.packing import size_in_bytes
 from purerl.fast.switch import uses_tricks
 from purerl.networks.network import STATISTICS, weights_of, with_weights
@@ -76,7 +77,7 @@ class Descent:
             return _chosen(jnp.isfinite(norm), stepped, carry), terms | {"grad_norm": norm}
 
         start = params, {role: x.start for role, x in optimizers.items()}, jnp.uint32(0)
-        (params, states, taken), terms = jax.lax.scan(step, start, batches)
+        (params, states, taken), terms = scan(step, start, batches)
         opt_state = {role: optimizers[role].finish(states[role], taken) for role in states}
 
         finite = jnp.isfinite(terms["grad_norm"])

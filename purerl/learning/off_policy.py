@@ -4,10 +4,12 @@ A state keeps the buffer in `extras["replay"]`, and the targets in `params["targ
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from purerl.core import checks
 from purerl.core.agent import WEIGHT, Metrics, TrainState, carried_weights
@@ -15,6 +17,7 @@ from purerl.core.families import OffPolicyConfig
 from purerl.core.rollout import MEMORY, NO_REPLAY, Rollout, recorded
 from purerl.core.spaces import Box
 from purerl.fast.loops import only_if, repeat
+from purerl.fast.packing import Apart
 from purerl.learning.learner import PRIORITY, Learner
 from purerl.learning.preprocessing import screen, track_obs
 from purerl.networks.network import STATISTICS
@@ -89,10 +92,8 @@ def fit_replay(
             state = _reprioritized(cfg, state, indices, error, batch.valid)
         return state, _with_weights(metrics)
 
-    if cfg.gradient_steps == 1:
-        state, metrics = only_if(is_learning(cfg, state), step, state, often=True)
-    else:
-        state, metrics = _averaged(step, is_learning(cfg, state), cfg.gradient_steps, state)
+    steps = step if cfg.gradient_steps == 1 else partial(_averaged, step, cfg.gradient_steps)
+    state, metrics = only_if(is_learning(cfg, state), steps, state, often=True)
     state = state.replace(extras=state.extras | {"replay": ring})
     return state, metrics | logged | {"learning_rate": learner.learning_rate}
 
@@ -202,22 +203,28 @@ def _with_weights(metrics: Metrics) -> Metrics:
 
 
 def _averaged(
-    step: Callable[..., Any], is_due: jax.Array, count: int, state: TrainState
+    step: Callable[..., Any], count: int, state: TrainState
 ) -> tuple[TrainState, Metrics]:
     step = jax.jit(step)  # So that it is traced once, for its shapes and for the loop.
 
-    def add_step(index: jax.Array, loop: tuple[TrainState, Metrics]) -> Any:
-        state, metrics = step(loop[0], index)
+    def carried(state: TrainState) -> Any:
+        return Apart((state.iteration, state.extras)), state.replace(iteration=None, extras={})
+
+    def resumed(apart: Apart, state: TrainState) -> TrainState:
+        return state.replace(iteration=apart.tree[0], extras=apart.tree[1])
+
+    def add_step(index: jax.Array, loop: Any) -> Any:
+        state, metrics = step(resumed(*loop[0]), index)
         weights = carried_weights(metrics)
         metrics |= {name: jnp.where(w != 0, w * metrics[name], 0) for name, w in weights.items()}
-        return state, jax.tree.map(jnp.add, loop[1], metrics)
+        return carried(state), jax.tree.map(jnp.add, loop[1], metrics)
 
     zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(step, state, jnp.uint32(0))[1])
-    state, sums = repeat(is_due.astype(jnp.uint32) * count, count, add_step, (state, zeros))
+    last, sums = repeat(np.uint32(count), count, add_step, (carried(state), zeros))
     skipped = sum(x for name, x in sums.items() if name.startswith("skipped_"))
     means = {
         name: jnp.where((w == 0) & (skipped > 0), jnp.nan, sums[name] / jnp.where(w > 0, w, 1))
         for name, w in carried_weights(sums).items()
         if not name.endswith("_count")
     }
-    return state, sums | means
+    return resumed(*last), sums | means

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -17,7 +18,9 @@ from purerl.core.families import OnPolicyConfig
 from purerl.core.rollout import Rollout, Row, recorded
 from purerl.core.spaces import Box, Discrete, Space
 from purerl.core.standard_spaces import AMOUNTS, CHOICES, split_action
+from purerl.fast.loops import in_pieces
 from purerl.fast.next_values import next_values
+from purerl.fast.switch import uses_cpu_tricks
 from purerl.networks.distributions import (
     ActionDistribution,
     Categorical,
@@ -288,12 +291,17 @@ class ActorCritic(Actor):
 
         def next_value(row: Row) -> jax.Array:
             bound = self.as_it_acted(state, row)
-            bound._look(bound.features(row["obs"]))
+            if self.recurrent_roles:
+                bound._look(bound.features(row["obs"]))
             return bound._value(row["next_obs"])
 
-        old = jax.vmap(jax.vmap(predict))(rollout.fields())
-        if self.recurrent_roles:
-            return old, jax.vmap(jax.vmap(next_value))(rollout.fields())
+        def for_each(function: Callable[[Row], Any]) -> Any:
+            over_time = jax.vmap(jax.vmap(function))
+            return in_pieces(over_time, rollout.fields(), self.cfg.num_minibatches)
+
+        old = for_each(predict)
+        if self.recurrent_roles or not uses_cpu_tricks():
+            return old, for_each(next_value)
         return old, next_values(self.critic, state, rollout, old.value)
 
     def _value(self, obs: Any) -> jax.Array:

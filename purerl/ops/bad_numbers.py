@@ -58,10 +58,15 @@ def tamed(largest: jax.Array, reward: jax.Array) -> tuple[jax.Array, jax.Array]:
     1,000 of its size. So a large one that belongs to the task is cut only when it is first paid.
     """
     sizes = jnp.where(jnp.isfinite(reward), jnp.abs(reward), 0.0)
-    known = jnp.concatenate([largest, sizes.ravel()])
-    first = known.max()
-    is_first = known == first
-    second = jnp.where(is_first.sum() > 1, first, jnp.where(is_first, 0.0, known).max())
+    known = jax.lax.stop_gradient(jnp.concatenate([largest, sizes.ravel()]))
+
+    def merge(a: Any, b: Any) -> Any:
+        return jnp.maximum(a[0], b[0]), jnp.maximum(
+            jnp.minimum(a[0], b[0]), jnp.maximum(a[1], b[1])
+        )
+
+    zero = jnp.zeros((), known.dtype)
+    first, second = jax.lax.reduce((known, jnp.zeros_like(known)), (zero, zero), merge, (0,))
     cut = jnp.where(is_wild(sizes, second), jnp.sign(reward) * KEPT_FACTOR * second, reward)
     return jnp.stack([first, second]), cut
 

@@ -10,6 +10,7 @@ from flax import struct
 from purerl.core import checks
 from purerl.core.agent import WEIGHT, Metrics
 from purerl.core.rollout import METRICS, RESET_ONLY, Rollout
+from purerl.ops.objectives import running_returns
 from purerl.ops.shards import shard_count, sum_over_shards
 
 _MAX_ENTRIES = 100
@@ -131,14 +132,7 @@ class Episodes(struct.PyTreeNode):
             duration = jnp.where(rollout[RESET_ONLY], 0, duration)
         gains = jnp.stack([rollout.reward, duration], -1, dtype=jnp.float32)
 
-        # Not `running_returns`, whose product by zero would carry a NaN into the next episode.
-        def add_row(
-            running: jax.Array, row: tuple[jax.Array, jax.Array]
-        ) -> tuple[jax.Array, jax.Array]:
-            sums = running + row[0]
-            return jnp.where(row[1], 0.0, sums), sums
-
-        running, sums = jax.lax.scan(add_row, self.running, (gains, ended[..., None]))
+        running, sums = running_returns(self.running, gains, ended[..., None], 1.0)
         with_count = jnp.pad(sums, [(0, 0), (0, 0), (0, 1)], constant_values=1)
         closed = jnp.where(ended[..., None], with_count, 0)
         return self.replace(running=running, total=self.total + closed.sum((0, 1)))

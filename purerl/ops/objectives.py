@@ -9,6 +9,8 @@ import chex
 import jax
 import jax.numpy as jnp
 
+from purerl.fast.loops import accumulate
+
 
 def generalized_advantages(
     reward: jax.Array,
@@ -30,7 +32,7 @@ def generalized_advantages(
     chex.assert_equal_shape([reward, value, next_value, terminated, truncated])
     delta = reward + jnp.where(terminated, 0.0, discount * next_value) - value
     decay = jnp.where(terminated | truncated, 0.0, discount * gae_lambda)
-    return _accumulate(delta, decay, jnp.zeros_like(delta[0]), reverse=True)
+    return accumulate(delta, decay, jnp.zeros_like(delta[0]), reverse=True)
 
 
 def lambda_returns(
@@ -51,7 +53,7 @@ def lambda_returns(
     discount = jnp.where(terminated, 0.0, discount)
     trace = jnp.where(truncated, 0.0, trace)
     term = reward + discount * (1 - trace) * next_value
-    return _accumulate(term, discount * trace, next_value[-1], reverse=True)
+    return accumulate(term, discount * trace, next_value[-1], reverse=True)
 
 
 def discounted_count(steps: jax.Array, gamma: Any) -> jax.Array:
@@ -73,16 +75,8 @@ def running_returns(
     """
     kept = jnp.where(ended, 0.0, discount)
     decay = jnp.concatenate([jnp.ones_like(kept[:1]), kept[:-1]])
-    sums = _accumulate(reward, decay, so_far, reverse=False)
-    return sums[-1] * kept[-1], sums
-
-
-def _accumulate(term: jax.Array, decay: jax.Array, start: jax.Array, reverse: bool) -> jax.Array:
-    def add(total: jax.Array, row: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        total = row[0] + row[1] * total
-        return total, total
-
-    return jax.lax.scan(add, start, (term, decay.astype(term.dtype)), reverse=reverse)[1]
+    sums = accumulate(reward, decay, so_far, reverse=False)
+    return jnp.where(ended[-1], 0.0, sums[-1] * kept[-1]), sums
 
 
 def clipped_surrogate(

@@ -21,7 +21,9 @@ from purerl.envs.batch import EnvBatch
 from purerl.envs.contract import CheckedEnv
 from purerl.envs.registry import checked_env
 from purerl.fast.keys import iteration_keys, light_key, standard_key
-from purerl.fast.loops import while_at_most
+from purerl.fast.loops import repeat, scan
+from purerl.fast.packing import Apart, Packing
+from purerl.fast.switch import uses_accelerator_tricks
 from purerl.fast.vmap_rules import same_in_every_lane
 from purerl.ops.bad_numbers import tamed
 from purerl.ops.metrics import Episodes, Tally, env_metrics, with_trouble_exposed
@@ -76,10 +78,56 @@ def whole_run(
     env: CheckedEnv, cfg: Config, key: jax.Array, state: TrainState | None
 ) -> TrainResult:
     run = init_run(env, cfg, key, state)
+    if uses_accelerator_tricks() and not cfg.eval_episodes:
+        return _in_one_loop(env, cfg, run)
     run, metrics = jax.lax.scan(
         lambda run, _: advance_run(env, cfg, run), run, length=_num_logs(cfg)
     )
     return TrainResult(run.state, metrics)
+
+
+def _in_one_loop(env: CheckedEnv, cfg: Config, run: RunState) -> TrainResult:
+    """Its length is known even where log points are uneven, so the host is never asked.
+
+    Each iteration adds to its log point's row of a table, and all are reported at the end.
+    """
+    total, points = cfg.num_iterations, log_points(cfg)
+    nothing = jax.tree.map(jnp.float32, (empty_tally(env, cfg, run), run.episodes.total))
+    packing = Packing(nothing)
+
+    def iterate(iteration: jax.Array, loop: Any) -> Any:
+        run, tally = iterate_once(env, cfg, _resumed(loop[0], iteration))
+        [row] = packing.pack(jax.tree.map(jnp.float32, (tally, run.episodes.total)))
+        if total * len(points) < 2**31:
+            index = jax.lax.div((iteration + 1) * len(points) - 1, np.int32(total))
+        else:
+            index = (points.astype(np.int32) <= iteration).sum(dtype=jnp.int32)
+        row += jax.lax.dynamic_index_in_dim(loop[1].tree, index, allow_negative_indices=False)
+        table = jax.lax.dynamic_update_slice_in_dim(
+            loop[1].tree, row, index, 0, allow_negative_indices=False
+        )
+        run = run.replace(episodes=run.episodes.replace(total=nothing[1]))
+        return _carried(run), Apart(table)
+
+    def report(episodes: Episodes, row: Any) -> tuple[Episodes, Metrics]:
+        tally, totals = packing.unpack([row[0]])
+        at_point = _resumed(run, row[1]).replace(episodes=episodes.replace(total=totals))
+        return summarize(cfg, at_point, tally)
+
+    table = Apart(jnp.tile(packing.pack(nothing)[0], (len(points), 1)))
+    run, table = repeat(np.int32(total), total, iterate, (_carried(run), table))
+    metrics = scan(report, run.episodes, (table.tree, points.astype(np.int32)))[1]
+    return TrainResult(_resumed(run, jnp.int32(total)).state, metrics)
+
+
+def _carried(run: RunState) -> RunState:
+    """As a loop holds it: the loop's index is its clock, and no replay buffer is bundled."""
+    return run.replace(state=run.state.replace(iteration=None, extras=Apart(run.state.extras)))
+
+
+def _resumed(carried: Any, iteration: jax.Array) -> RunState:
+    state = carried.state.replace(iteration=iteration, extras=carried.state.extras.tree)
+    return carried.replace(state=state)
 
 
 @program(static_argnums=0)
@@ -120,12 +168,16 @@ def iterate_until(
 ) -> tuple[RunState, Tally]:
     """`stop` is the next log point at the latest."""
 
-    def iterate(loop: tuple[RunState, Tally]) -> tuple[RunState, Tally]:
-        run, tally = iterate_once(env, cfg, loop[0])
-        return run, jax.tree.map(jnp.add, loop[1], tally)
+    start = run.state.iteration
+
+    def iterate(index: jax.Array, loop: tuple[RunState, Tally]) -> tuple[RunState, Tally]:
+        run, tally = iterate_once(env, cfg, _resumed(loop[0], start + index))
+        return _carried(run), jax.tree.map(jnp.add, loop[1], tally)
 
     longest = -(-cfg.num_iterations // _num_logs(cfg))
-    return while_at_most(longest, lambda x: x[0].state.iteration < stop, iterate, (run, tally))
+    count = stop - start
+    run, tally = repeat(count, longest, iterate, (_carried(run), tally))
+    return _resumed(run, start + count), tally
 
 
 @program(static_argnums=0)

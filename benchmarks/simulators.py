@@ -85,7 +85,7 @@ def collection_rate(name, rounds=15, steps=16):
 
     cfg = TASKS[name][0]
     host, run = env_of(cfg), purerl.make_train(cfg).init(jax.random.key(0))
-    act = partial(collection.compiled_act(cfg, False), run.state, run.key)
+    act = partial(collection.compiled_act(cfg, False, host.place), run.state, run.key)
     actions = torch.randn(steps, NUM_ENVS, 1).clamp(-1, 1)
 
     def ours():

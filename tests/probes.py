@@ -1,5 +1,6 @@
 """Tiny environments whose values are known, and a config to match."""
 
+import re
 from functools import partial
 
 import jax
@@ -100,3 +101,15 @@ class Aim(Constant):
 def slow(*values, **options):
     """A case for `make test-slow`, where the usual run has another that is much like it."""
     return pytest.param(*values, marks=pytest.mark.slow, **options)
+
+
+def precisions_of_physics(env):
+    """Those of the matrix products in a reset and a step."""
+
+    def play(key):
+        action = jnp.zeros(env.action_space.shape)
+        return env.step(key, env.reset(key)[0], action)
+
+    text = str(jax.make_jaxpr(play)(jax.random.key(0)))
+    products = re.findall(r"dot_general\[(.*?)\]\s", re.sub(r"\[[\d, ]*\]", "", text), re.DOTALL)
+    return {"HIGHEST" if "HIGHEST" in product else "default" for product in products}

@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import grimp
@@ -49,3 +50,9 @@ def test_the_readme_example_runs_with_no_warnings():
     done = run_python(python_blocks("README.md")[0])
     assert (done.returncode, done.stderr) == (0, "")
     assert float(done.stdout) > 400
+
+
+def test_the_cuda_extra_is_for_the_version_that_torch_uses():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = project["optional-dependencies"]
+    assert (extras["cuda"], extras["cuda12"]) == (["jax[cuda13]"], ["jax[cuda12]"])

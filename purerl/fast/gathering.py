@@ -62,17 +62,12 @@ def permutations(key: jax.Array, count: int, size: int) -> jax.Array:
 
 
 def random_subset(key: jax.Array, size: int, count: jax.Array) -> jax.Array:
-    """`size` booleans, of which a uniformly random `count` are True.
-
-    This is selection sampling (Knuth's algorithm S), since a CPU sorts slowly.
-    """
-
-    def decide(wanted: jax.Array, cell: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        is_taken = jax.lax.rem(*cell) < wanted
-        return wanted - is_taken, is_taken
-
-    cells = jax.random.bits(key, (size,), jnp.uint32), jnp.arange(size, 0, -1, dtype=jnp.uint32)
-    return jax.lax.scan(decide, count.astype(jnp.uint32), cells)[1]
+    """`size` booleans, of which a uniformly random `count` are True."""
+    return jax.lax.platform_dependent(
+        key,
+        cpu=lambda key: _by_selecting(key, size, count),
+        default=lambda key: _by_sorting(key, 1, size)[0] < count,
+    )
 
 
 def row_taker(tree: Any, shape: tuple[int, ...]) -> Callable[[jax.Array], Any]:
@@ -117,6 +112,17 @@ def _by_swapping(key: jax.Array, count: int, size: int) -> jax.Array:
 
     start = jnp.zeros(count * size, jnp.int32)
     return jax.lax.fori_loop(np.uint32(0), np.uint32(start.size), swap, start).reshape(count, size)
+
+
+def _by_selecting(key: jax.Array, size: int, count: jax.Array) -> jax.Array:
+    """Selection sampling (Knuth's algorithm S). An accelerator would launch kernels a cell."""
+
+    def decide(wanted: jax.Array, cell: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        is_taken = jax.lax.rem(*cell) < wanted
+        return wanted - is_taken, is_taken
+
+    cells = jax.random.bits(key, (size,), jnp.uint32), jnp.arange(size, 0, -1, dtype=jnp.uint32)
+    return jax.lax.scan(decide, count.astype(jnp.uint32), cells)[1]
 
 
 def _put(array: jax.Array, index: jax.Array, value: jax.Array) -> jax.Array:

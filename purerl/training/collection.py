@@ -1,11 +1,13 @@
 """Collecting experience: in JAX, and in a simulator outside it with one compiled call a step."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import Sharding
 
 from purerl.core import checks
 from purerl.core.agent import TrainState
@@ -145,10 +147,10 @@ def as_row(sight: Sight) -> Row:
 
 
 @kept
-def compiled_act(cfg: Config, greedy: bool) -> Any:
+def compiled_act(cfg: Config, greedy: bool, place: Sharding) -> Any:
     """`(state, key, memory, sight, time)`. As an argument, the config would slow each call."""
 
-    @jax.jit
+    @partial(jax.jit, in_shardings=place)
     def act(
         state: TrainState, key: jax.Array, memory: Any, sight: Sight, time: jax.Array
     ) -> tuple[Any, Row]:

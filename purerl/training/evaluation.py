@@ -129,7 +129,8 @@ def play_episodes(
 def play_on_host(
     host: CheckedHost, episodes: int, greedy: bool, cfg: Config, state: TrainState, key: jax.Array
 ) -> Evaluation:
-    act = partial(collection.compiled_act(cfg, greedy), state, key)
+    state, key = jax.device_put((state, key), host.place)
+    act = partial(collection.compiled_act(cfg, greedy, host.place), state, key)
     memory = scheduled_agent(cfg, state.spec).init_memory(host.num_envs)
     names = _scalar_extras(host.spec)
     totals = np.zeros((2 + len(names), episodes))

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import Sharding
 
 from purerl.core.agent import Metrics, TrainState
 from purerl.core.config import Config
@@ -21,6 +22,9 @@ from purerl.training import collection
 from purerl.training.evaluation import play_on_host
 from purerl.training.loop import Paused, RunState, fresh_run, learn, log_points, summarize
 from purerl.training.programs import kept, program
+
+# As in skrl's and Isaac Gym's AMP. Asking a simulator for a rollout's worth each time is slow.
+_MOST_REFERENCES, _NEW_REFERENCES = 200_000, 512
 
 
 class HostRun:
@@ -36,7 +40,6 @@ class HostRun:
         self._cfg, self.paused = cfg, paused
         self.iteration = int(paused.run.state.iteration)
         self.logs: list[dict[str, Any]] = []
-        self._act, self._update = collection.compiled_act(cfg, False), _compiled_update(cfg)
         self._request = Request(cfg.env, cfg.env_options, cfg.num_envs)
         self._is_held = False
 
@@ -92,6 +95,10 @@ class HostRun:
     def _take(self, position: Any) -> None:
         self._live = live = for_run(self._request, position)
         try:
+            cfg, place = self._cfg, live.host.place
+            self.paused = jax.device_put(self.paused, place)
+            self._act = collection.compiled_act(cfg, False, place)
+            self._update = _compiled_update(cfg, place)
             if not self.iteration:
                 _check_unchanged(live.host, self.paused.run.state)
                 if self._cfg.eval_episodes and live.for_evaluation() is None:
@@ -121,8 +128,9 @@ class HostRun:
             host.env.set_step_count(self.iteration * self._cfg.num_steps)
         collection.restart(host, run.key, self.iteration)
         host.env.metrics()  # They are of whatever stepped it last.
-        self._live.metrics = StepMetrics()
-        running = jax.device_put(np.zeros(run.episodes.running.shape, np.float32), may_alias=False)
+        self._live.metrics, self._live.references = StepMetrics(), None
+        zeros = np.zeros(run.episodes.running.shape, np.float32)
+        running = jax.device_put(zeros, host.place, may_alias=False)
         self.paused = Paused(run.replace(episodes=run.episodes.replace(running=running)), tally)
         return self.iteration > 0
 
@@ -135,11 +143,24 @@ class HostRun:
             rows[0][NO_REPLAY] = np.ones(host.num_envs, bool)
         stacked = rows[0] if len(rows) == 1 else collection.stack_rows(rows)
         if self._cfg._reads_env_demonstrations():
-            key, shape = jax.random.fold_in(run.key, self.iteration), stacked["reward"].shape
-            shown = host.demonstrations(key, math.prod(shape))
-            stacked[DEMONSTRATIONS] = jax.tree.map(lambda x: x.reshape(shape + x.shape[1:]), shown)
+            stacked[DEMONSTRATIONS] = self._references(host, stacked["reward"].shape)
         self.paused = self._update(Paused(run.replace(memory=memory), tally), stacked)
         self.iteration += 1
+
+    def _references(self, host: CheckedHost, rows: tuple[int, ...]) -> Any:
+        """A set of the simulator's demonstrations, of which each iteration renews a few."""
+        key, live = jax.random.fold_in(self.paused.run.key, self.iteration), self._live
+        shape = (*rows, _references_a_row(self._cfg))
+        if live.references is None:
+            shown = host.demonstrations(key, math.prod(shape))
+            shown = jax.tree.map(lambda x: x.reshape(shape + x.shape[1:]), shown)
+            live.references = jax.device_put(shown, host.place, may_alias=False)
+        else:
+            count = min(_NEW_REFERENCES, math.prod(rows))
+            places = ((self.iteration - 1) * count + np.arange(count)) % math.prod(shape)
+            shown = host.demonstrations(key, count)
+            live.references = _renewed(live.references, np.unravel_index(places, shape), shown)
+        return live.references
 
     def _log(self, host: CheckedHost) -> None:
         self.paused, metrics = _compiled_report(self._cfg)(self.paused)
@@ -189,7 +210,9 @@ def start_on_host(
 
 
 def traced_update(host: CheckedHost, cfg: Config, paused: Paused) -> jax.stages.Traced:
-    return _compiled_update(cfg).trace(paused, _shapes_of_steps(host, cfg, paused.run)[1])
+    return _compiled_update(cfg, host.place).trace(
+        paused, _shapes_of_steps(host, cfg, paused.run)[1]
+    )
 
 
 def report_shapes(cfg: Config, paused: Paused) -> Metrics:
@@ -211,13 +234,22 @@ def _shapes_of_steps(host: CheckedHost, cfg: Config, run: RunState) -> tuple[Sig
     """Of what `act` sees, and of the rows that an update takes."""
     flag = host.outcome["terminated"]
     sight = Sight(host.outcome["next_obs"], (flag, flag, flag))
-    act = collection.compiled_act(cfg, False)
+    act = collection.compiled_act(cfg, False, host.place)
     _, fields = act.eval_shape(run.state, run.key, run.memory, sight, np.int32(0))
     time = () if cfg.num_steps == 1 else (cfg.num_steps,)
     row = {"obs": sight.obs, **fields, **host.outcome}
     if cfg._reads_env_demonstrations():
-        row[DEMONSTRATIONS] = host.demonstration_shapes(host.num_envs)
+        row[DEMONSTRATIONS] = host.demonstration_shapes(host.num_envs, _references_a_row(cfg))
     return sight, jax.tree.map(lambda x: jax.ShapeDtypeStruct(time + x.shape, x.dtype), row)
+
+
+def _references_a_row(cfg: Config) -> int:
+    return int(np.clip(_MOST_REFERENCES // (cfg.num_envs * cfg.num_steps), 1, 4))
+
+
+@partial(jax.jit, donate_argnums=0)
+def _renewed(references: Any, places: Any, new: Any) -> Any:
+    return jax.tree.map(lambda old, x: old.at[places].set(x), references, new)
 
 
 def _learn(cfg: Config, run: RunState, rows: Row) -> Any:
@@ -228,12 +260,12 @@ def _learn(cfg: Config, run: RunState, rows: Row) -> Any:
 
 
 @kept
-def _compiled_update(cfg: Config) -> Any:
+def _compiled_update(cfg: Config, place: Sharding) -> Any:
     def update(paused: Paused, rows: Row) -> Paused:
         run, tally = _learn(cfg, paused.run, rows)
         return Paused(run, jax.tree.map(jnp.add, paused.tally, tally))
 
-    return jax.jit(update, donate_argnums=0)
+    return jax.jit(update, donate_argnums=0, in_shardings=place)
 
 
 @kept

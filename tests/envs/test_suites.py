@@ -11,7 +11,7 @@ from brax import envs as brax_envs
 from gymnax.wrappers import FlattenObservationWrapper
 
 import purerl
-from tests.probes import all_finite, always, slow, tiny
+from tests.probes import all_finite, always, precisions_of_physics, slow, tiny
 
 KEY = jax.random.key(0)
 pytestmark = pytest.mark.filterwarnings("ignore:Brax System")
@@ -153,3 +153,8 @@ def test_a_wrapper_can_lengthen_the_time_limit():
 def test_the_swimmers_fluid_model_traces():
     rollout = jax.eval_shape(lambda: purerl.rollout("brax/swimmer", always([0.0, 0.0]), KEY, 3))
     assert rollout.obs.shape == (3, 1, 8)
+
+
+def test_physics_runs_in_full_precision():
+    env = purerl.make_env("brax/inverted_pendulum", backend="spring")
+    assert precisions_of_physics(env) == {"HIGHEST"}

@@ -31,5 +31,5 @@ def ray_cluster(only_loopback):
         cluster = Cluster(initialize_head=True, head_node_args=NODE | {"num_cpus": 1})
         stack.callback(cluster.shutdown)
         stack.callback(ray.shutdown)
-        cluster.add_worker_node = lambda: cluster.add_node(num_cpus=1, **NODE)
+        cluster.add_worker_node = lambda **more: cluster.add_node(num_cpus=1, **NODE, **more)
         yield cluster

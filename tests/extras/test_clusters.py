@@ -1,4 +1,5 @@
 import json
+import os
 import threading
 import time
 from pathlib import Path
@@ -9,6 +10,7 @@ import pytest
 import purerl
 from purerl.cli.main import main
 from purerl.experiment.configs.as_data import config_as_plain
+from purerl.experiment.sweeps import ray_executor
 from tests.probes import tiny
 from tests.test_package import python_blocks
 
@@ -81,3 +83,19 @@ def test_the_manuals_recipes_run(ray_cluster, tmp_path, monkeypatch):
         chex.assert_trees_all_close(result, purerl.train_seeds(cfg, 1), rtol=1e-3, atol=1e-3)
     assert len(names["study"].best_trial.intermediate_values) == 10
     assert names["trials"].get_best_result().config == {"learning_rate": 1e-3}
+
+
+def test_a_worker_refuses_other_gpus_than_its_first(monkeypatch):
+    monkeypatch.setattr(os, "environ", {"CUDA_VISIBLE_DEVICES": "0"})
+    assert [ray_executor._call(abs, -1) for _ in range(2)] == [1, 1]
+    os.environ["CUDA_VISIBLE_DEVICES"] = "1,2"
+    with pytest.raises(RuntimeError, match=r"'1,2'.*'0'.*max_calls=1"):
+        ray_executor._call(abs, -1)
+
+
+def test_a_task_with_gpus_gets_a_new_worker(ray_cluster):
+    node = ray_cluster.add_worker_node(num_gpus=2)
+    executor = purerl.RayExecutor(ray_cluster.address)
+    workers = {executor.submit(os.getpid).result() for _ in range(2)}
+    ray_cluster.remove_node(node)
+    assert len(workers) == 2

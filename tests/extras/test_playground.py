@@ -19,7 +19,7 @@ import purerl
 from purerl.cli.main import main
 from purerl.envs.registry import checked_env
 from purerl.experiment.reports.rendering import file_kinds
-from tests.probes import all_finite, always, lane, slow, tiny
+from tests.probes import all_finite, always, lane, precisions_of_physics, slow, tiny
 
 KEY = jax.random.key(0)
 CARTPOLE, SCALES = "playground/CartpoleBalance", "playground/Scales"
@@ -306,3 +306,7 @@ def test_an_episode_is_drawn(tmp_path):
     with Image.open(tmp_path / "episode.gif") as gif:
         assert gif.size == (320, 240)
         assert gif.n_frames > 10
+
+
+def test_physics_runs_in_full_precision():
+    assert precisions_of_physics(purerl.make_env(CARTPOLE)) == {"HIGHEST"}

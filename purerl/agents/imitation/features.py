@@ -104,7 +104,7 @@ class FeatureSource:
                     "demonstrations is None, and this rollout has none from its simulator; in a "
                     "loop of your own, set demonstrations=env.demonstrations(key, 200_000)."
                 )
-            rows = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), rollout[DEMONSTRATIONS])
+            rows = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 3), rollout[DEMONSTRATIONS])
             return _draw(key, count, rows)
         if self._source is None or isinstance(self._source, str):
             raise ValueError(

@@ -1,5 +1,6 @@
 """Holding a simulator outside JAX to its contract, and remembering where it is."""
 
+import functools
 import random
 import sys
 from collections.abc import Mapping
@@ -71,6 +72,15 @@ class CheckedHost:
 
     def __hash__(self) -> int:
         return hash(self.spec)
+
+    @functools.cached_property
+    def place(self) -> jax.sharding.Sharding:
+        """The device of its programs. They name it, or JAX would compile them again for each mix
+        of arrays that are committed to a device, as imports are, and that are not."""
+        device = jax.config.values["jax_default_device"]  # Or a platform's name, or None.
+        if not isinstance(device, jax.Device):
+            device = jax.local_devices(backend=device)[0]
+        return jax.sharding.SingleDeviceSharding(device)
 
     def reset(self, seed: int) -> None:
         self.position, self.has_moved = None, True
@@ -172,6 +182,8 @@ class CheckedHost:
         array = value if isinstance(value, jax.Array) else np.array(value)
         if array.shape != like.shape or array.dtype == object:
             raise self._misfit(method, name, value, f"an array of shape {like.shape}")
+        if isinstance(array, jax.Array) and array.sharding != self.place:
+            array = jax.device_put(array, self.place)
         if array.dtype == like.dtype:
             return array
         if array.dtype.kind == "f" and like.dtype.kind in "iu":

@@ -43,6 +43,7 @@ class Live:
     Attributes:
         second: Another of the same id, in which its run evaluates.
         metrics: Those of its run's steps.
+        references: The demonstrations that its run has had from it, on JAX's device.
         stand_in: For a copy of the user's object, where its run has one in the object's place.
         left_at: Where its last run paused, whatever has moved it since.
     """
@@ -53,6 +54,7 @@ class Live:
         self.need, self.metrics = Need.NONE, StepMetrics()
         self.stand_in: Request | None = None
         self.left_at: Any = None
+        self.references: Any = None
         self._was_lent = False
         self._read_contents()
 

@@ -8,7 +8,6 @@ import copy
 import io
 import warnings
 from collections.abc import Callable, Mapping
-from functools import partial
 from typing import Any
 
 import jax
@@ -77,13 +76,25 @@ def from_object(source: Any, options: Mapping[str, Any]) -> Env:
     return env if repeats == 1 else ActionRepeat(env, repeats)
 
 
+def as_physics(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Jitted anew, and in full float32: a GPU would round the inputs of products to ten bits.
+
+    Physics is slow to trace, and jit remembers the trace. Its arguments are also copies, which
+    matters since tasks change the dicts of the state that they are given.
+    """
+
+    @jax.jit
+    def physics(*arguments: Any) -> Any:
+        with jax.default_matmul_precision("highest"):
+            return function(*arguments)
+
+    return physics
+
+
 class BraxEnv(Env):
     def __init__(self, env: envs.Env, episode_length: int) -> None:
         self.env, self.max_episode_steps = env, episode_length
-        # Physics is slow to trace, and jit remembers the trace. Its arguments are also copies,
-        # which matters since Brax's tasks change the dicts of the state that they are given.
-        # Partials, or jit would recall a trace from before one of the task's attributes changed.
-        self._reset, self._step = jax.jit(partial(env.reset)), jax.jit(partial(env.step))
+        self._reset, self._step = as_physics(env.reset), as_physics(env.step)
         obs = jax.eval_shape(self._reset, jax.eval_shape(jax.random.key, 0)).obs
         self.observation_space = jax.tree.map(lambda x: Box(-np.inf, np.inf, x.shape), obs)
         self.action_space = Box(-1.0, 1.0, (env.action_size,))

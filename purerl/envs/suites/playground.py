@@ -19,7 +19,7 @@ from purerl.core.env import Env, TimeStep
 from purerl.core.spaces import Box
 from purerl.envs.repeat import ActionRepeat
 from purerl.envs.suite_options import check_options
-from purerl.envs.suites.brax import EPISODE_OPTIONS, without_training_wrappers
+from purerl.envs.suites.brax import EPISODE_OPTIONS, as_physics, without_training_wrappers
 from purerl.envs.suites.randomization import OPTION, Fields, Randomizer, check_randomization
 from purerl.fast.keys import standard_key
 
@@ -142,9 +142,7 @@ class PlaygroundEnv(Env):
     ) -> None:
         self.task, self.max_episode_steps = task, episode_length
         self._randomizer = None if randomize is None else Randomizer(task, randomize)
-        # Physics is slow to trace, and jit remembers the trace. Its arguments are also copies,
-        # which matters since tasks change the dicts of the state that they are given.
-        self._reset, self._step = jax.jit(self._reset_task), jax.jit(self._step_task)
+        self._reset, self._step = as_physics(self._reset_task), as_physics(self._step_task)
         obs = jax.eval_shape(self.reset, jax.eval_shape(jax.random.key, 0))[1]
         self.observation_space = jax.tree.map(lambda x: Box(-np.inf, np.inf, x.shape), obs)
         self.action_space = Box(-1.0, 1.0, (task.action_size,))

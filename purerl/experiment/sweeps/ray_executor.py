@@ -1,5 +1,6 @@
 """A Ray cluster as an executor for sweeps."""
 
+import os
 import socket
 from collections.abc import Callable
 from typing import Any
@@ -32,8 +33,9 @@ class RayExecutor:
             raise ValueError("address is None; give the head's HOST:PORT, or call ray.init first.")
         self._ray = ray
         self._chooses_gpus = "num_gpus" not in options and "GPU" in ray.cluster_resources()
-        # Ray would otherwise end a GPU worker after each task, with its compiled programs.
-        self._call = ray.remote(**{"max_calls": 0} | options)(_call)
+        # A worker is kept for its compiled programs, but would also keep its first task's GPUs.
+        has_gpus = self._chooses_gpus or bool(options.get("num_gpus"))
+        self._call = ray.remote(**{"max_calls": int(has_gpus)} | options)(_call)
 
     def submit(self, function: Callable[..., Any], *args: Any) -> "_Task":
         gpus = max((x.num_devices for x in args if isinstance(x, Config)), default=1)
@@ -56,6 +58,13 @@ class _Task:
 
 
 def _call(function: Callable[..., Any], *args: Any) -> Any:
+    gpus = os.environ.get("CUDA_VISIBLE_DEVICES", "")
+    # In the environment, which outlasts a function that Ray sends anew.
+    if (first := os.environ.setdefault("PURERL_FIRST_GPUS", gpus)) != gpus:
+        raise RuntimeError(
+            f"Ray gives this task the GPUs {gpus!r}, in a worker that began with {first!r} and "
+            "cannot change them; pass max_calls=1 to RayExecutor."
+        )
     return function(*args)
 
 

@@ -1,3 +1,5 @@
+import weakref
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -50,3 +52,19 @@ def test_a_gpu_that_jax_lacks_warns_once():
     with pytest.warns(UserWarning, match="through the host") as warnings:
         shared = [dlpack._is_shared_with_jax(torch.device("cuda:0")) for _ in range(2)]
     assert (shared, len(warnings)) == ([False, False], 1)
+
+
+def test_an_import_is_held_until_jax_has_read_it(monkeypatch):
+    class Queued:
+        ready = False
+        is_deleted, is_ready = lambda self: False, lambda self: self.ready
+
+    monkeypatch.setattr(dlpack, "_being_read", [])
+    monkeypatch.setattr(jnp, "copy", lambda _: Queued())
+    imports = [np.zeros(1) for _ in range(4)]
+    references = list(map(weakref.ref, imports))
+    copies = [dlpack._in_jax_memory(imports.pop(0)) for _ in range(3)]
+    assert all(reference() is not None for reference in references)
+    copies[1].ready = True
+    dlpack._in_jax_memory(imports.pop())
+    assert [reference() is None for reference in references] == [True, True, False, False]

@@ -1,6 +1,7 @@
 """Training, saving and resuming around any `HostEnv`."""
 
 import csv
+import re
 import signal
 
 import jax
@@ -206,3 +207,24 @@ def test_a_sweep_takes_its_points_in_turn(tmp_path):
         points = purerl.sweep(cfg, grid, directory=tmp_path, metric="env/=late")
     assert env.steps == 2 * 20
     assert [float(result.metrics["learning_rate"][0, 0]) > 0 for _, result in points] == [0, 1]
+
+
+class OnDevice(Clock):
+    """Its arrays are committed to a device, as those from DLPack are."""
+
+    def reset(self, seed):
+        return jax.device_put(np.float32(super().reset(seed)), jax.devices()[0])
+
+    def step(self, action):
+        obs, timestep = super().step(action)
+        arrays = np.float32(obs), np.float32(timestep.obs), np.float32(timestep.reward)
+        obs, *outcome = jax.device_put((*arrays, timestep.terminated), jax.devices()[0])
+        return obs, purerl.TimeStep(*outcome)
+
+
+def test_arrays_on_a_device_compile_acting_and_updating_once(caplog):
+    cfg = config(OnDevice(), recurrent="gru", memory_size=3, num_minibatches=1)
+    with jax.log_compiles():
+        purerl.train_seeds(cfg, 1)
+    compiled = re.findall(r"Finished XLA compilation of jit\((\w+)\)", caplog.text)
+    assert [compiled.count(name) for name in ("act", "update", "report")] == [1, 1, 1]

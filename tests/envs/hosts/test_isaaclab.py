@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import torch
 
 import purerl
 from purerl.envs.hosts import lab_env, live
@@ -268,3 +269,22 @@ def test_a_missing_simulator_says_how_to_install_it(monkeypatch, suite, remedy):
     monkeypatch.delenv("PURERL_ISAACGYM_PYTHON", raising=False)
     with pytest.raises(ValueError, match=remedy):
         purerl.make_env(f"{suite}/Ant")
+
+
+@pytest.mark.filterwarnings("ignore:This task gives no final")
+def test_amp_fills_a_set_of_references_once_and_then_renews_a_few(monkeypatch):
+    doubles.install_isaaclab(monkeypatch, 3)
+    asked = []
+
+    def numbered(self, count):
+        asked.append(count)
+        return torch.full((count, 2), float(len(asked)))
+
+    monkeypatch.setattr(doubles.AmpTask, "collect_reference_motions", numbered)
+    sizes = {"hidden_sizes": (4,), "discriminator_hidden_sizes": (4,), "buffer_size": 0}
+    with purerl.make_env("isaaclab/Double-AMP", num_envs=2) as env:
+        cfg = purerl.AMPConfig(env=env, num_envs=2, num_steps=300, total_timesteps=1800, **sizes)
+        purerl.make_train(cfg)(jax.random.key(0))
+        [kept] = [x.references for x in live._live if x.host.env is env]
+    assert asked == [2400, 512, 512]
+    assert np.unique(kept[..., 0], return_counts=True)[1].tolist() == [1376, 512, 512]

@@ -9,6 +9,7 @@ import pytest
 import purerl
 from purerl.envs.tasks.factory import TWO_DOORS, parse_plan
 from purerl.fast.gathering import random_subset
+from purerl.fast.keys import light_key
 
 KEY = jax.random.key(0)
 ENV = purerl.make_env("purerl/Factory")
@@ -128,3 +129,9 @@ def test_a_plan_as_people_write_it():
 def test_a_wrong_plan_is_named_by_row_and_column(plan, message):
     with pytest.raises(ValueError, match=message):
         purerl.make_env("purerl/Factory", plan=plan)
+
+
+def test_an_accelerator_draws_a_subset_with_no_loop_over_the_cells():
+    draw = jax.jit(lambda key: random_subset(key, 117, jnp.int32(9))).trace(light_key(KEY))
+    texts = {x: draw.lower(lowering_platforms=(x,)).as_text() for x in ("cpu", "cuda")}
+    assert {x: "while" in text for x, text in texts.items()} == {"cpu": True, "cuda": False}

@@ -3,8 +3,17 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
+# The two targets for a GPU write their results here as they go. With none, they run reduced.
+OUT ?= build/gpu
+CUDA ?= cuda
+HAS_GPU := $(shell nvidia-smi -L 2>/dev/null)
+GPU_READY := $(if $(HAS_GPU),$(VENV)/.$(CUDA),$(READY))
 
-.PHONY: demo test test-devices test-extras test-slow test-isaaclab test-mjlab test-isaacgym lint notebooks manual benchmark benchmark-gpu
+, := ,
+SHELL := bash
+.SHELLFLAGS := -o pipefail -c
+
+.PHONY: demo test test-devices test-extras test-gpu test-slow test-isaaclab test-mjlab test-isaacgym lint notebooks manual benchmark benchmark-gpu
 
 demo: $(READY)
 	$(BIN)/purerl train ppo-cartpole --seeds 4
@@ -17,6 +26,11 @@ test-devices: $(READY)
 
 test-extras: .venv-extras/.ready
 	.venv-extras/bin/python -m tests.loopback -n 2 --dist loadfile tests/extras
+
+test-gpu: $(GPU_READY)
+	mkdir -p $(OUT)
+	PYTHONUNBUFFERED=1 XLA_PYTHON_CLIENT_PREALLOCATE=false $(if $(HAS_GPU),JAX_PLATFORMS=cuda$(,)cpu) \
+		$(BIN)/python -m pytest -v -n auto --maxprocesses 8 --dist worksteal tests/gpu | tee $(OUT)/tests.txt
 
 test-slow: $(READY) .venv-extras/.ready
 	$(BIN)/python -m pytest -n 2 -m slow
@@ -47,10 +61,15 @@ manual: $(READY)
 benchmark: $(READY)
 	$(BIN)/python -m benchmarks.race $(ARGS)
 
-benchmark-gpu: $(READY)
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[cuda]"
-	$(BIN)/python -m benchmarks.race --rounds 3 --cold-starts 1 \
-		ppo-cartpole ppo-cartpole-x64 ppo-cartpole-x2048 ppo-breakout-x256
+benchmark-gpu: $(GPU_READY)
+	mkdir -p $(OUT)
+	$(BIN)/python -m benchmarks.race --rounds 3 --cold-starts 1 --minutes 7.5 \
+		$(if $(HAS_GPU),,--scale 0.005) ppo-cartpole ppo-cartpole-x64 ppo-cartpole-x2048 \
+		dqn-cartpole sac-pendulum ppo-robot | tee $(OUT)/race.txt
+
+$(VENV)/.cuda $(VENV)/.cuda12: $(VENV)/.%: $(READY)
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[$*]"
+	touch $@
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)

@@ -6,9 +6,12 @@ two neighbouring runs.
 
 import argparse
 import contextlib
+import json
+import math
 import os
 import platform
 import sys
+import time
 from importlib import metadata
 from statistics import median
 
@@ -17,11 +20,11 @@ import numpy as np
 from benchmarks.peers import peer_python
 from benchmarks.table import print_table, with_quartiles
 from benchmarks.worker import Worker
-from benchmarks.workloads import ACCELERATOR_WORKLOADS, WORKLOADS
+from benchmarks.workloads import ACCELERATOR_WORKLOADS, WORKLOADS, scaled
 
 
-def race(name, rounds, cold_starts):
-    workload = WORKLOADS[name]
+def race(name, rounds, cold_starts, scale):
+    workload = scaled(WORKLOADS[name], scale)
     contestants = ours, peer = "purerl", workload.peer
     pythons = {ours: sys.executable, peer: peer_python(peer)}
     first, later = ({contestant: [] for contestant in contestants} for _ in range(2))
@@ -32,7 +35,9 @@ def race(name, rounds, cold_starts):
 
     for start in range(cold_starts):
         with contextlib.ExitStack() as stack:
-            workers = {c: stack.enter_context(Worker(pythons[c], c, name)) for c in contestants}
+            workers = {
+                c: stack.enter_context(Worker(pythons[c], c, name, scale)) for c in contestants
+            }
             for worker in workers.values():
                 worker.ask("ready")
             take_turns(workers, first, start)
@@ -68,6 +73,8 @@ def main():
     )
     parser.add_argument("--rounds", type=int, default=15, help="timed runs of each contestant")
     parser.add_argument("--cold-starts", type=int, default=3, help="processes that share them")
+    parser.add_argument("--scale", type=float, default=1.0, help="a factor on each run's length")
+    parser.add_argument("--minutes", type=float, default=math.inf, help="leave out later rows")
     args = parser.parse_args()
     if unknown := [name for name in args.workloads if name not in WORKLOADS]:
         parser.error(f"no workload {unknown[0]!r}; choose from {', '.join(WORKLOADS)}")
@@ -76,10 +83,14 @@ def main():
 
     # The workers share one accelerator, so neither may take it all.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    rows = []
+    rows, began, longest = [], time.monotonic(), 0.0
     for name in args.workloads or [name for name in WORKLOADS if name not in ACCELERATOR_WORKLOADS]:
-        rows.append(race(name, args.rounds, args.cold_starts))
-        print(f"{name}: {rows[-1]['times as fast']}", file=sys.stderr, flush=True)
+        if (now := time.monotonic()) - began + longest > 60 * args.minutes:
+            print(f"{name}: left out, since it might not end within {args.minutes} minutes")
+            continue
+        rows.append(race(name, args.rounds, args.cold_starts, args.scale))
+        print(json.dumps(rows[-1]), flush=True)
+        longest = max(longest, time.monotonic() - now)
     print(
         f"\nPython {platform.python_version()}, jax {metadata.version('jax')}, "
         f"{os.cpu_count()} cores. Pairs are purerl / peer; brackets hold the quartiles.\n"

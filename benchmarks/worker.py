@@ -7,7 +7,7 @@ import sys
 import time
 from pathlib import Path
 
-from benchmarks.workloads import WORKLOADS
+from benchmarks.workloads import WORKLOADS, scaled
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -15,9 +15,9 @@ ROOT = Path(__file__).resolve().parent.parent
 class Worker:
     """The asking side. Use it in a `with`."""
 
-    def __init__(self, python, contestant, workload_name):
+    def __init__(self, python, contestant, workload_name, scale):
         self._name = contestant
-        command = [python, "-m", "benchmarks.worker", contestant, workload_name]
+        command = [python, "-m", "benchmarks.worker", contestant, workload_name, str(scale)]
         self._process = subprocess.Popen(
             command, cwd=ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
         )
@@ -38,7 +38,7 @@ class Worker:
         return json.loads(answer)
 
 
-def serve(contestant, workload_name):
+def serve(contestant, workload_name, scale=1):
     answers, sys.stdout = sys.stdout, sys.stderr
     import jax
 
@@ -46,7 +46,7 @@ def serve(contestant, workload_name):
     jax.config.update("jax_enable_compilation_cache", False)
     module = importlib.import_module(f"benchmarks.contestants.{contestant}")
     jax.block_until_ready(jax.jit(lambda x: x + 1)(0))  # Starts the back end and the compiler.
-    run, final_return = module.prepare(WORKLOADS[workload_name])
+    run, final_return = module.prepare(scaled(WORKLOADS[workload_name], float(scale)))
 
     events = []
     jax.monitoring.register_event_duration_secs_listener(lambda name, *_, **__: events.append(name))

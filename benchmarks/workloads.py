@@ -62,6 +62,13 @@ class ReplayWorkload:
         return self.iterations * self.num_envs
 
 
+def scaled(workload, factor):
+    """That many times as long after any warm-up."""
+    warm_up = getattr(workload, "learning_starts", 0) // workload.num_envs
+    learning = max(round(factor * (workload.iterations - warm_up)), 1)
+    return dataclasses.replace(workload, iterations=warm_up + learning)
+
+
 _ONE_SEED = {
     "ppo-cartpole": PPOWorkload("CartPole-v1", 4, 128, 4, 4, iterations=200),
     "ppo-acrobot": PPOWorkload("Acrobot-v1", 16, 128, 4, 8, iterations=50, learning_rate=1e-3),

@@ -1,7 +1,9 @@
 """Tiny environments whose values are known, and a config to match."""
 
+import contextlib
 import re
 from functools import partial
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +11,7 @@ import numpy as np
 import pytest
 
 import purerl
+from purerl.fast import switch
 
 
 def tiny(env, algorithm=purerl.PPOConfig, **fields):
@@ -113,3 +116,10 @@ def precisions_of_physics(env):
     text = str(jax.make_jaxpr(play)(jax.random.key(0)))
     products = re.findall(r"dot_general\[(.*?)\]\s", re.sub(r"\[[\d, ]*\]", "", text), re.DOTALL)
     return {"HIGHEST" if "HIGHEST" in product else "default" for product in products}
+
+
+@contextlib.contextmanager
+def as_on_an_accelerator():
+    """purerl then chooses the forms that it has for one, whatever device runs them."""
+    with mock.patch.object(switch, "_is_on_cpu", return_value=False):
+        yield

@@ -7,7 +7,6 @@ import sys
 import tomllib
 from pathlib import Path
 
-import grimp
 import pytest
 
 ROOT = Path(__file__).parent.parent
@@ -29,6 +28,8 @@ def test_importing_starts_no_back_end_and_loads_no_suite():
 
 
 def test_no_modules_import_each_other_in_a_circle_and_no_folder_is_a_heap():
+    import grimp  # Here, since tests/extras imports this file and has none.
+
     graph = grimp.build_graph("purerl", cache_dir=None)
     imports = {name: graph.find_modules_directly_imported_by(name) for name in graph.modules}
     graphlib.TopologicalSorter(imports).prepare()

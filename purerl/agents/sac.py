@@ -75,7 +75,7 @@ class SACConfig(OffPolicyConfig):
             def actor_loss(new: ContinuousQ, row: Transition, key: jax.Array) -> Any:
                 features = new.features(row.obs)
                 action, log_prob = new.draw(features, key)
-                loss = temperature * log_prob - new.q(features, action).min()
+                loss = temperature * log_prob - new.head.mean(new.lowest(features, action))
                 surplus = stop_gradient(-log_prob - target_entropy)
                 temperature_loss = new.params["temperature"]["log"] * surplus
                 return loss + temperature_loss, {"policy_loss": loss, "entropy": -log_prob}

@@ -1,19 +1,26 @@
 """Adam and the norm of a gradient, in fewer kernels than optax takes."""
 
 import dataclasses
+import math
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import optax
 
-from purerl.fast.packing import Packing
-from purerl.fast.switch import uses_tricks
+from purerl.fast.packing import Packing, size_in_bytes
+from purerl.fast.switch import uses_cpu_tricks, uses_tricks
 
 _B1, _B2, _EPSILON = 0.9, 0.999, 1e-8
 
 # Of both moments. Beyond this, copying into one vector costs more than the kernels that it saves.
-MAX_PACKED_BYTES = 256 * 1024
+_PACKED_ON_CPU = 256 * 1024
+# Entries. An accelerator leaves larger arrays in place, since with many seeds memory is its limit.
+_PACKED_ARRAY = 2048
+
+
+def is_worth_packing(state: Any) -> bool:
+    return not uses_cpu_tricks() or size_in_bytes(state) <= _PACKED_ON_CPU
 
 
 def sum_of_squares(tree: Any) -> Any:
@@ -98,7 +105,7 @@ class AdamSteps:
     def __init__(self, rate: Any, state: Any, num_steps: int) -> None:
         self._rate, self._state, self._num_steps = rate, state, num_steps
         adam = state[0]
-        self._packing = Packing(adam.mu)
+        self._packing = Packing(adam.mu, math.inf if uses_cpu_tricks() else _PACKED_ARRAY)
         self.start = self._packing.pack(adam.mu), self._packing.pack(adam.nu)
         self._corrections = _corrections(adam.count + jnp.arange(1, num_steps + 1, dtype="float32"))
 

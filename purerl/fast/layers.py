@@ -89,7 +89,9 @@ def _fused_few_inputs(x: jax.Array, kernel: jax.Array) -> jax.Array:
 
 @jax.custom_jvp
 def _fused_few_outputs(x: jax.Array, kernel: jax.Array) -> jax.Array:
-    return (x * kernel.T).sum(1)
+    # Or XLA may sum again for each reader, in another order. The gradient of a `min` looks for the
+    # entry that equals it, and would find none.
+    return optimization_barrier((x * kernel.T).sum(1))
 
 
 _fused_few_inputs.defjvps(lambda dx, y, x, kernel: dx @ kernel, lambda dk, y, x, kernel: x @ dk)

@@ -10,25 +10,33 @@ _LONGEST_VECTOR = 4096
 
 
 class Packing:
-    """Packs trees like `example` into one vector a dtype. Leading axes beyond its own are kept."""
+    """Packs trees like `example` into one vector a dtype. Leading axes beyond its own are kept.
 
-    def __init__(self, example: Any) -> None:
+    Leaves of over `most` entries follow the vectors, as they are.
+    """
+
+    def __init__(self, example: Any, most: float = math.inf) -> None:
         leaves, self._structure = jax.tree.flatten(example)
         self._shapes = [leaf.shape for leaf in leaves]
         self._groups: dict[Any, list[int]] = {}
+        self._large: list[int] = []
         for index, leaf in enumerate(leaves):
-            self._groups.setdefault(leaf.dtype, []).append(index)
+            is_large = math.prod(leaf.shape) > most
+            (self._large if is_large else self._groups.setdefault(leaf.dtype, [])).append(index)
 
     def pack(self, tree: Any) -> list[jax.Array]:
-        def flatten(leaf: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+        leaves = jax.tree.leaves(tree)
+
+        def flat(index: int) -> jax.Array:
+            leaf, shape = leaves[index], self._shapes[index]
             return leaf.reshape(*leaf.shape[: leaf.ndim - len(shape)], math.prod(shape))
 
-        flat = list(map(flatten, jax.tree.leaves(tree), self._shapes))
-        return [jnp.concatenate([flat[i] for i in group], -1) for group in self._groups.values()]
+        vectors = [jnp.concatenate(list(map(flat, group)), -1) for group in self._groups.values()]
+        return vectors + [leaves[index] for index in self._large]
 
-    def unpack(self, vectors: list[jax.Array]) -> Any:
-        leaves = {}
-        for vector, group in zip(vectors, self._groups.values(), strict=True):
+    def unpack(self, packed: list[jax.Array]) -> Any:
+        leaves = dict(zip(self._large, packed[len(self._groups) :], strict=True))
+        for vector, group in zip(packed, self._groups.values(), strict=False):
             start = 0
             for index in group:
                 stop = start + math.prod(self._shapes[index])

@@ -40,12 +40,12 @@ def uses_tricks() -> bool:
 
 
 def uses_cpu_tricks() -> bool:
-    return uses_tricks() and jax.default_backend() == "cpu"
+    return uses_tricks() and _is_on_cpu()
 
 
 def uses_accelerator_tricks() -> bool:
     """There each kernel costs a launch, and each test of a value a wait for the host."""
-    return uses_tricks() and jax.default_backend() != "cpu"
+    return uses_tricks() and not _is_on_cpu()
 
 
 def uses_quick_draws() -> bool:
@@ -57,6 +57,10 @@ def is_eager() -> bool:
     return bool(jax.config.jax_disable_jit)  # type: ignore[attr-defined]
 
 
-def mode() -> tuple[int, bool, bool, str]:
+def mode() -> tuple[int, bool, bool, bool]:
     """All that makes one compiled program differ from another with the same arguments."""
-    return _tricks.value, jax.debug_nans.value, is_eager(), jax.default_backend()
+    return _tricks.value, jax.debug_nans.value, is_eager(), _is_on_cpu()
+
+
+def _is_on_cpu() -> bool:
+    return jax.default_backend() == "cpu"

@@ -11,10 +11,9 @@ import optax
 from purerl.core import checks
 from purerl.core.agent import Metrics
 from purerl.core.config import Config, OptimizerFactory
-from purerl.fast.adam import MAX_PACKED_BYTES, AdamSteps, OptaxSteps, adam, root, sum_of_squares
+from purerl.fast.adam import AdamSteps, OptaxSteps, adam, is_worth_packing, root, sum_of_squares
 from purerl.fast.loops import scan
-from purerl.fast.packing import size_in_bytes
-from purerl.fast.switch import uses_tricks
+from purerl.fast.switch import uses_cpu_tricks, uses_tricks
 from purerl.networks.network import STATISTICS, weights_of, with_weights
 from purerl.ops.bad_numbers import finite_gradient
 from purerl.ops.shards import mean_over_shards
@@ -65,6 +64,8 @@ class Descent:
             params, states, taken = dict(carry[0]), dict(carry[1]), carry[2]
             _, terms, grads, statistics = _gradient(lambda p: loss(p, batch), params, list(params))
             grads = mean_over_shards(grads)
+            if not uses_cpu_tricks():  # There, one kernel after the loop is quicker.
+                terms = jax.tree.map(jnp.mean, terms)
             squared_norms = []
             for role, optimizer in optimizers.items():
                 grad, squared_norm = self._clip(optimizer.gather(grads[role]))
@@ -130,7 +131,7 @@ class Descent:
         return grads, jnp.asarray(squared_norm, jnp.float32)
 
     def _steps(self, role: str, state: Any, num_steps: int) -> AdamSteps | OptaxSteps:
-        pays_to_pack = num_steps > 1 and size_in_bytes(state) <= MAX_PACKED_BYTES
+        pays_to_pack = num_steps > 1 and is_worth_packing(state)
         if self._is_quick_adam(role) and pays_to_pack:
             return AdamSteps(self.rates[role], state, num_steps)
         return OptaxSteps(self._optimizer(role), state)

@@ -1,5 +1,6 @@
 """Action values: of every discrete action at once, or of one continuous action with its actor."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -50,7 +51,10 @@ class QNetworks(Networks):
     def lowest(self, features: Features, action: jax.Array) -> jax.Array:
         """The output of the critic that values the action least."""
         outputs = self.outputs(features, action)
-        return outputs[self.head.mean(outputs).argmin()] if self.head.shape else outputs.min()
+        if self.head.shape:
+            return outputs[self.head.mean(outputs).argmin()]
+        # Not `min`, whose gradient is NaN where XLA computes a value twice and rounds differently.
+        return functools.reduce(lambda x, y: jnp.where((x <= y) | jnp.isnan(x), x, y), outputs)
 
     def critic_loss(self, transition: Any, target: jax.Array) -> tuple[jax.Array, dict[str, Any]]:
         """The head's loss on one `Transition`, times its `weight` and summed over the critics.

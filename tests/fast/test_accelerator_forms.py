@@ -1,0 +1,97 @@
+"""What an accelerator would run, on the CPU and against the CPU's own forms."""
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import purerl
+from purerl.fast.layers import dense_product
+from purerl.fast.loops import accumulate, in_pieces, only_if, repeat, scan
+from purerl.fast.packing import Bundle
+from tests.probes import as_on_an_accelerator, tiny
+
+KEY = jax.random.key(0)
+rng = np.random.default_rng(0)
+
+
+def both_ways(function, *arguments):
+    on_cpu = jax.jit(lambda *x: function(*x))(*arguments)
+    with as_on_an_accelerator():
+        return on_cpu, jax.jit(lambda *x: function(*x))(*arguments)
+
+
+@pytest.mark.parametrize(
+    "cfg",
+    [
+        tiny("gymnax/CartPole-v1", total_timesteps=7 * 64, num_logs=3),
+        tiny("gymnax/Pendulum-v1", purerl.TD3Config, gradient_steps=3),
+    ],
+    ids=["ppo", "td3"],
+)
+def test_a_run_is_the_same_to_rounding(cfg):
+    on_cpu, other = both_ways(lambda key: purerl.make_train(cfg)(key), KEY)
+    chex.assert_trees_all_close(on_cpu.state.params, other.state.params, atol=2e-4)
+    chex.assert_trees_all_close(on_cpu.metrics, other.metrics, rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "env"),
+    [
+        *(
+            (x, "gymnax/CartPole-v1")
+            for x in (purerl.PPOConfig, purerl.PQNConfig, purerl.DQNConfig)
+        ),
+        *((x, "gymnax/Pendulum-v1") for x in (purerl.TD3Config, purerl.SACConfig)),
+    ],
+)
+def test_an_iteration_has_no_branch_and_only_loops_of_known_length(algorithm, env):
+    fields = {"gradient_steps": 1} if hasattr(algorithm, "tau") else {}
+    with as_on_an_accelerator():
+        train = purerl.make_train(tiny(env, algorithm, **fields))
+        program = str(jax.make_jaxpr(train)(KEY))
+    # The one loop is that of the iterations. Choices of a platform are made in compiling.
+    assert program.count("while[") == 1
+    assert program.count("cond[") == program.count("branches_platforms")
+
+
+def test_a_bundle_keeps_every_bit():
+    # As floats, these are NaN, infinite and subnormal.
+    words = np.array([0x7F800001, 0xFFC00001, 0x7F800000, 1, 0x80000000], np.uint32)
+    tree = {"u": words, "i": words.view(np.int32), "b": words > 1, "large": np.ones((9, 9), "f")}
+    with as_on_an_accelerator():
+        carried, stored = jax.jit(lambda x: scan(lambda x, _: (x, x), x, None, length=2))(tree)
+    chex.assert_trees_all_equal(carried, jax.tree.map(lambda x: x[1], stored), tree)
+    assert [len(part) for part in Bundle(tree, 64).pack(tree)] == [1, 1]
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize("length", [1, 2, 13])
+def test_accumulating_in_passes_and_containing_a_nan(length, reverse):
+    term, decay = rng.random((2, length, 3), np.float32)
+    term[length // 2, 0], decay[rng.random(decay.shape) < 0.4] = np.nan, 0
+    results = both_ways(lambda *x: accumulate(*x, reverse), term, decay, np.ones(3, "f"))
+    np.testing.assert_allclose(*results, rtol=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(4, 16), (16, 2), (16, 1)])
+def test_fused_thin_layers(shape):
+    def loss(x, kernel):
+        return jnp.sin(jax.vmap(dense_product, (0, None))(x, kernel)).sum()
+
+    arguments = rng.random((5, shape[0]), np.float32), rng.random(shape, np.float32)
+    chex.assert_trees_all_close(*both_ways(jax.value_and_grad(loss, (0, 1)), *arguments), atol=1e-4)
+
+
+def test_loops_and_their_gradients():
+    def total(x):
+        x = in_pieces(jnp.sin, x, 4)
+        x = repeat(jnp.int32(3), 5, lambda index, x: x * (index + x), x)
+        for condition in (jnp.array(True), jnp.array(False)):
+            x, more = only_if(condition, lambda x: (x**2, x.sum()), x, often=True)
+            x += more
+        return x.sum()
+
+    results = both_ways(jax.value_and_grad(total), rng.random(6, np.float32))
+    chex.assert_trees_all_close(*results, rtol=1e-5)

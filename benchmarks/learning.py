@@ -37,6 +37,7 @@ TASKS = {
 PRESET_TARGETS = {name: TASKS[name][-1] for name in preset_names() if name in TASKS} | {
     "ppo-cartpole-quick": 475,
     "ppo-acrobot-quick": -100,
+    "ddpg-pendulum-quick": -200,
     "ppo-factory": 14,
     "ppo-breakout": 28,
     "pqn-breakout": 28,

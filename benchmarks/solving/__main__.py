@@ -19,7 +19,13 @@ from benchmarks.worker import ROOT
 PRESETS = {
     "CartPole-v1": "ppo-cartpole-quick",
     "Acrobot-v1": "ppo-acrobot-quick",
-    "Pendulum-v1": "ddpg-pendulum",
+    "Pendulum-v1": "ddpg-pendulum-quick",
+}
+# The two that came first when all were screened, which takes over an hour.
+QUICKEST = {
+    "CartPole-v1": [("sb3", "a2c"), ("rejax", "ppo")],
+    "Acrobot-v1": [("sb3", "a2c"), ("rejax", "pqn")],
+    "Pendulum-v1": [("rejax", "td3"), ("rejax", "sac")],
 }
 _DEADLINE = 90
 _SLACK = 1.25
@@ -91,7 +97,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", nargs="*", help=f"default: all of {', '.join(TARGETS)}")
     parser.add_argument("--seeds", type=int, nargs="+", default=range(100, 105))
-    parser.add_argument("--peers", nargs="+", help="as in rejax:ppo; default: screen them all")
+    parser.add_argument("--peers", nargs="+", help="as in rejax:ppo; default: the quickest known")
+    parser.add_argument("--screen", action="store_true", help="find the quickest among all peers")
     args = parser.parse_args()
     if unknown := [task for task in args.tasks if task not in TARGETS]:
         parser.error(f"no task {unknown[0]!r}; choose from {', '.join(TARGETS)}")
@@ -102,7 +109,11 @@ def main():
             known = ", ".join(map(":".join, candidates(task)))
             parser.error(f"{task} has no peer {':'.join(unknown[0])!r}; choose from {known}")
     with tempfile.TemporaryDirectory() as warm:
-        rows = [compare(task, given, args.seeds, cache) for task in tasks for cache in (None, warm)]
+        rows = [
+            compare(task, [] if args.screen else given or QUICKEST[task], args.seeds, cache)
+            for task in tasks
+            for cache in (None, warm)
+        ]
     print_table(rows)
 
 

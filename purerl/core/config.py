@@ -130,6 +130,8 @@ class Config(FrozenTree):
         eval_episodes: Greedy episodes at each log point, reported as `eval_return`.
         num_devices: The devices over which one run is sharded. All sizes stay those of the whole.
         compute_dtype: What the built-in networks multiply in: "float32" or "bfloat16".
+        quick_compile: On a CPU, `train_seeds`, `run` and `sweep` compile with no optimisation.
+            That is for a run of a second or two: it starts sooner, and then runs slower.
     """
 
     env: Annotated[Any, checks.anything]  # Checked when it is made. It may hold tracers.
@@ -169,6 +171,7 @@ class Config(FrozenTree):
     eval_episodes: Annotated[int, checks.whole(0)] = 0
     num_devices: Count = 1
     compute_dtype: Annotated[str, checks.one_of("float32", "bfloat16")] = "float32"
+    quick_compile: Flag = False
 
     roles: ClassVar[tuple[str, ...]] = "actor", "critic"
     """What the algorithm trains beside any encoder: the names in a dict of learning rates."""

@@ -19,6 +19,7 @@ from jax.extend.random import define_prng_impl
 from purerl.fast.switch import uses_quick_draws
 
 _STRIDES = np.array([0x9E3779B9, 0x7F4A7C15], np.uint32)
+_INVERSES = np.array([pow(int(stride), -1, 2**32) for stride in _STRIDES], np.uint32)
 
 
 def light_key(key: jax.Array) -> jax.Array:
@@ -52,12 +53,13 @@ def _mix(x: jax.Array) -> jax.Array:
     return x ^ (x >> 16)
 
 
-def _child(data: jax.Array, index: jax.Array, stride: Any = _STRIDES) -> jax.Array:
+def _child(data: jax.Array, index: jax.Array, word: Any = slice(2)) -> jax.Array:
     """A SplitMix step in each word: one-to-one in the index, so siblings never collide.
 
     The words take different strides, so two unrelated keys agree with chance 2**-64.
     """
-    return _mix(data + (index + 1) * stride)
+    # This is `data + (index + 1) * stride`, whose product XLA would give a kernel before the loop.
+    return _mix((data * _INVERSES[word] + 1 + index) * _STRIDES[word])
 
 
 # These two are jitted so that each shape is traced once.
@@ -81,7 +83,7 @@ def _split(data: jax.Array, shape: tuple[int, ...]) -> jax.Array:
 
 
 def _child_words(data: jax.Array, shape: tuple[int, ...]) -> list[jax.Array]:
-    return [_child(data[word], _count(shape), _STRIDES[word]) for word in (0, 1)]
+    return [_child(data[word], _count(shape), word) for word in (0, 1)]
 
 
 def _count(shape: tuple[int, ...]) -> jax.Array:

@@ -12,6 +12,7 @@ import jax
 from jax.extend import core as jex
 
 from purerl.core.rollout import Rollout, Step, row_keys, row_maker, unroll
+from purerl.fast.compiling import computed_once
 from purerl.fast.loops import scan
 from purerl.fast.packing import size_in_bytes
 from purerl.fast.switch import uses_tricks
@@ -38,6 +39,8 @@ def unroll_predrawn(step: Step, carry: Any, key: jax.Array, length: int) -> tupl
     finish = _function(traced, late, [*carry_vars, *drawn_vars], traced.jaxpr.outvars)
 
     def make_row(carry: Any, drawn: list[jax.Array]) -> Any:
+        if length == 1:  # XLA drops the loop, which would have kept the draws apart.
+            drawn = [computed_once(x) for x in drawn]
         outputs = finish(*jax.tree.leaves(carry), *drawn)
         return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
 

@@ -8,6 +8,8 @@ from typing import Any, Protocol
 import jax
 import jax.numpy as jnp
 
+from purerl.fast.compiling import computed_once
+
 
 class ActionDistribution(Protocol):
     """Draws are raw actions: for a Box they come before any squashing, scaling or clipping."""
@@ -88,7 +90,7 @@ class Gaussian:
     log_deviation: jax.Array
 
     def sample(self, key: jax.Array) -> jax.Array:
-        noise = jax.random.normal(key, self.mean.shape, jnp.float32)
+        noise = computed_once(jax.random.normal(key, self.mean.shape, jnp.float32))
         return self.mean + jnp.exp(self.log_deviation) * noise
 
     def mode(self) -> jax.Array:

@@ -10,9 +10,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from purerl.fast.compiling import computed_once
 from purerl.fast.layers import dense_product
 
 Product = Callable[..., jax.Array]
+
+_MOST_PADDED = 256 * 256
 
 
 class MLP(nn.Module):
@@ -92,20 +95,30 @@ class MLP(nn.Module):
 def orthogonal_matrices(key: jax.Array, shapes: Sequence[tuple[int, int]]) -> list[jax.Array]:
     """Uniformly random matrices with orthonormal rows or columns (Saxe et al. 2014).
 
-    They come from one loop, padded with zeros to one size.
+    Small ones come from one loop, padded with zeros to one size, which is quicker to compile.
     """
     longs, shorts = np.max(shapes, axis=1), np.min(shapes, axis=1)
+    keys, size = jax.random.split(key, len(shapes)), (longs.max(), shorts.max())
 
-    def orthogonal(layer: tuple[jax.Array, jax.Array]) -> jax.Array:
-        key, long = layer
-        noise = jax.random.normal(key, (longs.max(), shorts.max()), jnp.float32)
-        q, r = jnp.linalg.qr(jnp.where(jnp.arange(len(noise))[:, None] < long, noise, 0))
+    def orthogonal(noise: jax.Array) -> jax.Array:
+        q, r = jnp.linalg.qr(noise)
         # Left alone, the signs would follow LAPACK's convention.
         return jnp.where((r * jnp.eye(len(r), dtype=r.dtype)).sum(0) < 0, -q, q)
 
-    padded = jax.lax.map(orthogonal, (jax.random.split(key, len(shapes)), longs))
+    def draw(key: jax.Array) -> jax.Array:
+        return jax.random.normal(key, size, jnp.float32)
+
+    def padded(layer: tuple[jax.Array, jax.Array]) -> jax.Array:
+        return orthogonal(jnp.where(jnp.arange(size[0])[:, None] < layer[1], draw(layer[0]), 0))
+
+    tall: Any
+    if math.prod(size) <= _MOST_PADDED:
+        tall = jax.lax.map(padded, (keys, longs))
+    else:
+        noise = jax.lax.map(draw, keys)
+        tall = [orthogonal(noise[i, : longs[i], : shorts[i]]) for i in range(len(shapes))]
     return [
-        padded[i, :rows, :columns] if rows >= columns else padded[i, :columns, :rows].T
+        tall[i][:rows, :columns] if rows >= columns else tall[i][:columns, :rows].T
         for i, (rows, columns) in enumerate(shapes)
     ]
 
@@ -116,7 +129,7 @@ def uniform_layers(
     """Kernels and biases as PyTorch draws them: uniform within 1 / sqrt(rows)."""
     sizes = np.array([(rows + 1) * columns for rows, columns in shapes])
     draws = jax.random.uniform(key, (sizes.sum(),), jnp.float32, -1, 1)
-    parts = jnp.split(jax.lax.optimization_barrier(draws), sizes.cumsum()[:-1])
+    parts = jnp.split(computed_once(draws), sizes.cumsum()[:-1])
     layers = [x.reshape(-1, n) * rows**-0.5 for x, (rows, n) in zip(parts, shapes, strict=True)]
     return [(layer[:-1], layer[-1]) for layer in layers]
 
@@ -125,7 +138,7 @@ def lecun_matrices(key: jax.Array, shapes: Sequence[tuple[int, int]]) -> list[ja
     """Matrices drawn as `nn.Dense` draws them: truncated normal, of variance 1 / rows."""
     sizes = np.prod(shapes, axis=1)
     draws = jax.nn.initializers.lecun_normal()(key, (1, sizes.sum()), jnp.float32)[0]
-    parts = jnp.split(jax.lax.optimization_barrier(draws), sizes.cumsum()[:-1])
+    parts = jnp.split(computed_once(draws), sizes.cumsum()[:-1])
     return [x.reshape(shape) * shape[0] ** -0.5 for x, shape in zip(parts, shapes, strict=True)]
 
 

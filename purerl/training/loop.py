@@ -276,6 +276,12 @@ def start_run(
     return Paused(run, empty_tally(env, cfg, run))
 
 
+def start_seed(
+    env: CheckedEnv | None, cfg: Config, seed: jax.Array, warm: TrainState | None
+) -> Paused:
+    return start_run(env, cfg, jax.random.key(seed), warm)
+
+
 def advance_until(
     shared_env: CheckedEnv | None, cfg: Config, paused: Paused, stop: jax.Array
 ) -> tuple[Paused, Logs]:

@@ -15,6 +15,7 @@ import purerl
 from purerl.core.rollout import row_maker
 from purerl.fast import gathering, predraw
 from purerl.fast.adam import adam
+from purerl.fast.compiling import computed_once
 from purerl.fast.keys import light_key, standard_key
 from purerl.fast.layers import LARGE_BATCH, convolve, deep_sets_on_batch, dense_product
 from purerl.fast.loops import only_if
@@ -159,6 +160,33 @@ def test_orthogonal_matrices():
         assert many.shape[1:] == shape
         np.testing.assert_allclose(np.linalg.svd(many[0], compute_uv=False), 1, atol=1e-5)
         assert np.abs(many.mean(0)).max() < 0.08
+
+
+def test_large_orthogonal_matrices_are_what_padding_would_give(monkeypatch):
+    shapes = [(3, 300), (300, 260), (260, 1)]
+    one_by_one = orthogonal_matrices(KEY, shapes)
+    monkeypatch.setattr("purerl.networks.mlp._MOST_PADDED", np.inf)
+    chex.assert_trees_all_close(one_by_one, orthogonal_matrices(KEY, shapes), atol=1e-5)
+
+
+def test_computing_once_changes_no_value_and_no_gradient():
+    x = np.float32([0, -1.5, 3e38, 1e-30, np.inf, np.nan])
+    np.testing.assert_array_equal(jax.jit(computed_once)(x), x)
+    np.testing.assert_array_equal(jax.vmap(jax.grad(computed_once))(x[:4]), 1)
+
+
+def test_a_light_key_splits_by_a_splitmix_step():
+    def mixed(x):
+        x = (x ^ x >> 16) * 0x85EBCA6B % 2**32
+        x = (x ^ x >> 13) * 0xC2B2AE35 % 2**32
+        return x ^ x >> 16
+
+    key = light_key(jax.random.wrap_key_data(np.uint32([123456789, 4000000000])))
+    words = (123456789, 0x9E3779B9), (4000000000, 0x7F4A7C15)
+    for count in (2, 5):
+        steps = range(1, count + 1)
+        expected = [[mixed((word + n * stride) % 2**32) for word, stride in words] for n in steps]
+        assert jax.random.key_data(jax.random.split(key, count)).tolist() == expected
 
 
 @pytest.mark.parametrize("orders", [gathering.permutations, gathering._by_sorting])

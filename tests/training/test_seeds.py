@@ -55,3 +55,10 @@ def test_a_callback_can_stop_the_run():
 def test_wrong_seeds_are_named(wrong, message):
     with pytest.raises(ValueError, match=message):
         purerl.train_seeds(CFG, wrong)
+
+
+def test_quick_compiling_gives_the_same_run_to_rounding_and_each_seed_alone():
+    quick = purerl.train_seeds(CFG.replace(quick_compile=True), 3)
+    chex.assert_trees_all_close(quick, purerl.train_seeds(CFG, 3), rtol=1e-3, atol=1e-4)
+    alone = purerl.train_seeds(CFG.replace(quick_compile=True), [2])
+    chex.assert_trees_all_equal(lane(alone.state, 0), lane(quick.state, 2))

@@ -1,21 +1,23 @@
 """The environments that come with purerl, as the suite "purerl"."""
 
-from collections.abc import Callable, Mapping
+import pkgutil
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
 from purerl.core import checks
 from purerl.core.env import Env
 from purerl.envs.suite_options import check_options, keywords
-from purerl.envs.tasks.driving import make_driving
-from purerl.envs.tasks.factory import Factory
-from purerl.envs.tasks.humanoid.env import Humanoid
 
-_ENVS: dict[str, Callable[..., Env]] = {
-    "Crossroads": partial(make_driving, "crossroads"),
-    "Factory": Factory,
-    "Humanoid": Humanoid,
-    "Roundabout": partial(make_driving, "roundabout"),
+# What makes each, and its first arguments. They are imported when needed: some bring in MuJoCo.
+_ENVS = {
+    "Acrobot": ("classic_control:Acrobot",),
+    "CartPole": ("classic_control:CartPole",),
+    "Crossroads": ("driving:make_driving", "crossroads"),
+    "Factory": ("factory:Factory",),
+    "Humanoid": ("humanoid.env:Humanoid",),
+    "Pendulum": ("classic_control:Pendulum",),
+    "Roundabout": ("driving:make_driving", "roundabout"),
 }
 
 
@@ -24,11 +26,15 @@ def names() -> list[str]:
 
 
 def registration(name: str) -> Any:
-    return _ENVS.get(name)
+    if name not in _ENVS:
+        return None
+    where, *arguments = _ENVS[name]
+    make = pkgutil.resolve_name(f"{__name__}.{where}")
+    return partial(make, *arguments) if arguments else make
 
 
 def from_name(name: str, options: Mapping[str, Any]) -> Env:
-    if name not in _ENVS:
+    if (make := registration(name)) is None:
         raise ValueError(f"purerl has no environment {name!r}. {checks.suggest(name, _ENVS)}")
-    check_options(f"purerl/{name}", options, keywords(_ENVS[name]))
-    return _ENVS[name](**options)
+    check_options(f"purerl/{name}", options, keywords(make))
+    return make(**options)

@@ -4,6 +4,7 @@ Each run, or lane, has a config, and these differ only in leaves.
 """
 
 import contextlib
+import functools
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Protocol
@@ -17,19 +18,17 @@ from purerl.core.config import Config
 from purerl.core.machine import usable_cores
 from purerl.envs.contract import CheckedEnv
 from purerl.envs.hosts.contract import CheckedHost
+from purerl.fast.compiling import cpu_options
 from purerl.fast.packing import size_in_bytes
 from purerl.training.host_loop import HostRun, start_on_host
-from purerl.training.loop import Paused, advance_until, start_run
+from purerl.training.loop import Paused, advance_until, start_seed
 from purerl.training.parallel.devices import device_rows
 from purerl.training.parallel.stacking import join_logs, stack, stack_metrics, unstack
 from purerl.training.parallel.vmapped import Vmapped
-from purerl.training.programs import program
+from purerl.training.programs import Program, program
 
 # Seeds that share a core take this many turns, so that no core waits long for the last of them.
 _TURNS = 6
-
-# Each thread has a core of its own, so splitting a kernel over threads only adds waiting.
-ONE_CORE = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 
 
 class Placement(Protocol):
@@ -87,11 +86,12 @@ class OnThreads:
         self._compiling: Future[jax.stages.Compiled] | None = None
 
     def start(self, seeds: np.ndarray, warm: list[TrainState | None]) -> None:
-        lanes = list(zip(self._cfgs, map(jax.random.key, seeds), warm, strict=True))
+        lanes = list(zip(self._cfgs, seeds, warm, strict=True))
+        start = _for_cpu(start_seed, self._cfgs[0].quick_compile)
         # The loop compiles on another core meanwhile.
-        lowered = self._lower(start_run.eval_shape(self._env, *lanes[0]))
+        lowered = self._lower(start.eval_shape(self._env, *lanes[0]))
         self._compiling = self._pool.submit(lowered.compile)
-        self._runs = [start_run(self._env, *lane) for lane in lanes]
+        self._runs = [start(self._env, *lane) for lane in lanes]
 
     def restore(self, paused: Paused) -> None:
         self._runs = unstack(paused)
@@ -133,7 +133,8 @@ class OnThreads:
         self._pool.shutdown(cancel_futures=True)
 
     def _lower(self, paused: Paused) -> jax.stages.Lowered:
-        advance = _advance_on_one_core if len(self._cfgs) >= usable_cores() else _advance_one
+        fills_cores = len(self._cfgs) >= usable_cores()
+        advance = _for_cpu(advance_until, self._cfgs[0].quick_compile, fills_cores)
         return advance.lower(self._env, self._cfgs[0], paused, np.int32(0))
 
     def _fitting_at_once(self) -> int:
@@ -141,10 +142,11 @@ class OnThreads:
         return max(free // max(machine.working_bytes(self._advance), 1), 1)
 
 
-_advance_one = program(static_argnums=0, donate_argnums=2)(advance_until)
-_advance_on_one_core = program(static_argnums=0, donate_argnums=2, compiler_options=ONE_CORE)(
-    advance_until
-)
+@functools.cache
+def _for_cpu(function: Callable[..., Any], quick: bool, one_core: bool = False) -> Program:
+    options = cpu_options(quick=quick, one_core=one_core)
+    donated = (2,) if function is advance_until else ()
+    return program(static_argnums=0, donate_argnums=donated, compiler_options=options)(function)
 
 
 class OnHost:

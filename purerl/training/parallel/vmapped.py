@@ -19,7 +19,7 @@ from purerl.core.agent import Metrics, TrainState
 from purerl.core.config import Config
 from purerl.envs.contract import CheckedEnv
 from purerl.fast.packing import size_in_bytes
-from purerl.training.loop import Paused, advance_until, start_run
+from purerl.training.loop import Paused, advance_until, start_run, start_seed
 from purerl.training.parallel.devices import LANES, mesh_for_lanes
 from purerl.training.parallel.processes import Team, whole_array
 from purerl.training.parallel.sharding import lane_shardings, on_lanes_and_shards, with_shard_axis
@@ -135,7 +135,7 @@ class Vmapped:
 @program(static_argnums=(0, 1))
 def _start_all(env: Any, mesh: Mesh, common: Any, cfgs: Any, seeds: Any, warm: Any) -> Paused:
     def start(cfg: Config | None, seed: jax.Array, warm: TrainState | None) -> Paused:
-        return start_run(env, cfg or common, jax.random.key(seed), warm)
+        return start_seed(env, cfg or common, seed, warm)
 
     return on_lanes_and_shards(start, mesh)(cfgs, seeds, warm)
 

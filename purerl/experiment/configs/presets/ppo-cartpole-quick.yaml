@@ -1,7 +1,7 @@
 # Compiling is most of its time, so it does without what is slow to compile: shuffling,
 # normalisers, clipping and orthogonal weights.
 algorithm: ppo
-env: gymnax/CartPole-v1
+env: purerl/CartPole
 total_timesteps: 51_200
 num_envs: 16
 num_steps: 16
@@ -17,3 +17,4 @@ entropy_coef: 0.01
 normalize_obs: false
 normalize_value: false
 num_logs: 20
+quick_compile: true

@@ -1,0 +1,31 @@
+"""Steering XLA's compiler for a CPU, where compiling is most of a small run."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from purerl.fast.switch import uses_cpu_tricks
+
+# Where each thread has a core of its own, splitting a kernel over threads only adds waiting.
+_ONE_CORE = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+
+_UNOPTIMIZED: dict[str, Any] = {"xla_backend_optimization_level": 0}
+if jax.__version_info__ < (0, 11):  # The older code generator starts sooner. Later ones lack it.
+    _UNOPTIMIZED["xla_cpu_use_fusion_emitters"] = False
+
+
+def cpu_options(*, quick: bool, one_core: bool) -> dict[str, Any]:
+    """The `compiler_options` of a `jax.jit` that is inside no other."""
+    return (_UNOPTIMIZED if quick else {}) | (_ONE_CORE if one_core else {})
+
+
+def computed_once(x: Any) -> Any:
+    """`x`, for floats that take many operations to make and have several readers, such as draws.
+
+    XLA copies cheap operations into every kernel that reads them, even across an
+    `optimization_barrier`, and compiles each copy. It never copies a division.
+    """
+    if not (uses_cpu_tricks() and jnp.issubdtype(x.dtype, jnp.floating)):
+        return x
+    return x / jnp.where(jnp.isnan(x), 2, 1).astype(x.dtype)

@@ -13,7 +13,7 @@ GPU_READY := $(if $(HAS_GPU),$(VENV)/.$(CUDA),$(READY))
 SHELL := bash
 .SHELLFLAGS := -o pipefail -c
 
-.PHONY: demo test test-devices test-extras test-gpu test-slow test-isaaclab test-mjlab test-isaacgym lint notebooks manual benchmark benchmark-gpu
+.PHONY: demo test test-devices test-extras test-gpu test-slow test-isaaclab test-mjlab test-isaacgym lint notebooks manual benchmark benchmark-gpu benchmark-launches
 
 demo: $(READY)
 	$(BIN)/purerl train ppo-cartpole --seeds 4
@@ -66,6 +66,9 @@ benchmark-gpu: $(GPU_READY)
 	$(BIN)/python -m benchmarks.race --rounds 3 --cold-starts 1 --minutes 7.5 \
 		$(if $(HAS_GPU),,--scale 0.005) ppo-cartpole ppo-cartpole-x64 ppo-cartpole-x2048 \
 		dqn-cartpole sac-pendulum ppo-robot | tee $(OUT)/race.txt
+
+benchmark-launches: $(VENV)/.$(CUDA)
+	$(BIN)/python -m benchmarks.launches $(ARGS)
 
 $(VENV)/.cuda $(VENV)/.cuda12: $(VENV)/.%: $(READY)
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[$*]"

@@ -10,10 +10,12 @@ from jax.custom_batching import custom_vmap
 from jax.lax import optimization_barrier
 
 from purerl.fast.switch import uses_accelerator_tricks, uses_cpu_tricks
+from purerl.fast.vmap_rules import batch_size
 
 _FEW_INPUTS = 8
 _FEW_OUTPUTS = 4
 _SMALL_RESULT = 1024
+_MANY_SAMPLES, _WIDE = 1024, 128
 
 
 # A large batch of small sets goes one row at a time, whose activations stay in the cache.
@@ -33,6 +35,8 @@ def dense_product(x: jax.Array, kernel: jax.Array) -> jax.Array:
             return _with_few_outputs(x, kernel)
         if inputs <= _FEW_INPUTS:
             return _with_few_inputs(x, kernel)
+        if inputs >= outputs >= _WIDE and batch_size() >= _MANY_SAMPLES:
+            return _with_many_samples(x, kernel)
     if uses_accelerator_tricks() and x.dtype == kernel.dtype:
         if inputs <= _FEW_INPUTS:
             return _fused_few_inputs(x, kernel)
@@ -50,11 +54,18 @@ def _with_few_outputs(x: jax.Array, kernel: jax.Array) -> jax.Array:
     return _by_columns(x, kernel)
 
 
-_with_few_outputs.defjvps(
-    lambda dx, y, x, kernel: _by_columns(dx, kernel),
-    # The barriers keep the gradient as a few long rows, which XLA would turn into many short ones.
-    lambda dkernel, y, x, kernel: optimization_barrier(optimization_barrier(dkernel.T) @ x),
-)
+def _with_samples_last(dkernel: jax.Array, y: Any, x: jax.Array, kernel: jax.Array) -> jax.Array:
+    """The barriers keep the output's gradient as rows along the batch, which XLA would undo.
+
+    The kernel's gradient is then a plain product. One with a transposed factor takes 40% longer.
+    """
+    return optimization_barrier(optimization_barrier(dkernel.T) @ x)
+
+
+_with_few_outputs.defjvps(lambda dx, y, x, kernel: _by_columns(dx, kernel), _with_samples_last)
+
+_with_many_samples = jax.custom_jvp(lambda x, kernel: x @ kernel)
+_with_many_samples.defjvps(lambda dx, y, x, kernel: dx @ kernel, _with_samples_last)
 
 
 @custom_vmap

@@ -11,6 +11,17 @@ from jax.custom_batching import custom_vmap, sequential_vmap
 
 from purerl.fast.switch import uses_tricks
 
+BATCH = "batch"
+"""The name of the axis of samples in a gradient step, over which batch statistics are taken."""
+
+
+def batch_size() -> int:
+    """The samples of the gradient step that is being traced, on this device. Elsewhere it is 1."""
+    try:
+        return jax.lax.axis_size(BATCH)
+    except NameError:
+        return 1
+
 
 @custom_vmap
 def same_in_every_lane(x: jax.Array) -> jax.Array:

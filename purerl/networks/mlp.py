@@ -115,8 +115,9 @@ def orthogonal_matrices(key: jax.Array, shapes: Sequence[tuple[int, int]]) -> li
     if math.prod(size) <= _MOST_PADDED:
         tall = jax.lax.map(padded, (keys, longs))
     else:
-        noise = jax.lax.map(draw, keys)
-        tall = [orthogonal(noise[i, : longs[i], : shorts[i]]) for i in range(len(shapes))]
+        # Flat, or XLA would transpose the padding too.
+        noise = [x.reshape(size) for x in jax.lax.map(lambda key: draw(key).ravel(), keys)]
+        tall = [orthogonal(x[:m, :n]) for x, m, n in zip(noise, longs, shorts, strict=True)]
     return [
         tall[i][:rows, :columns] if rows >= columns else tall[i][:columns, :rows].T
         for i, (rows, columns) in enumerate(shapes)

@@ -13,11 +13,9 @@ import jax.numpy as jnp
 from flax import traverse_util
 
 from purerl.core import checks
+from purerl.fast.vmap_rules import BATCH
 from purerl.networks.encoders import BeforeMemory, RecurrentEncoder
 from purerl.ops.shards import SHARDS, shard_count
-
-BATCH = "batch"
-"""The name of the axis of samples in a gradient step, over which batch statistics are taken."""
 
 STATISTICS = "statistics_"
 """The entry of a network's parameters that no gradient moves, such as running means."""

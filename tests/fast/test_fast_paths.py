@@ -20,7 +20,7 @@ from purerl.fast.keys import light_key, standard_key
 from purerl.fast.layers import LARGE_BATCH, convolve, deep_sets_on_batch, dense_product
 from purerl.fast.loops import only_if
 from purerl.fast.next_values import next_values
-from purerl.fast.vmap_rules import for_each_row, same_in_every_lane
+from purerl.fast.vmap_rules import BATCH, for_each_row, same_in_every_lane
 from purerl.learning.descent import Descent
 from purerl.networks.mlp import lecun_matrices, orthogonal_matrices
 from purerl.ops.bad_numbers import finite_gradient
@@ -76,6 +76,19 @@ def test_convolve(side, stride):
     images = normal(2, 7, 9, 2)
     ours, plain = (derivatives(function)(params, images) for function in (convolve, None))
     chex.assert_trees_all_close(ours, plain, atol=1e-4)
+
+
+def test_dense_product_of_many_samples():
+    def gradient(product):
+        def loss(x, kernel):
+            return jnp.sin(jax.vmap(product, (0, None), axis_name=BATCH)(x, kernel)).mean()
+
+        return jax.jit(jax.value_and_grad(loss, (0, 1)))
+
+    arguments = normal(1024, 130), normal(130, 128) / 10
+    ours, plain = gradient(dense_product), gradient(jnp.matmul)
+    assert "optimization_barrier" in ours.lower(*arguments).as_text()
+    chex.assert_trees_all_close(ours(*arguments), plain(*arguments), atol=1e-7, rtol=1e-4)
 
 
 @pytest.mark.parametrize("shape", [(1, 16), (4, 16), (16, 2), (3, 4), (16, 1), (16, 16)])

@@ -6,7 +6,7 @@ READY := $(VENV)/.ready
 # The two targets for a GPU write their results here as they go. With none, they run reduced.
 OUT ?= build/gpu
 CUDA ?= cuda
-HAS_GPU := $(shell nvidia-smi -L 2>/dev/null)
+HAS_GPU := $(shell nvidia-smi -L 2>/dev/null | grep '^GPU ')
 GPU_READY := $(if $(HAS_GPU),$(VENV)/.$(CUDA),$(READY))
 
 , := ,

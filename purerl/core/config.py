@@ -130,8 +130,8 @@ class Config(FrozenTree):
         eval_episodes: Greedy episodes at each log point, reported as `eval_return`.
         num_devices: The devices over which one run is sharded. All sizes stay those of the whole.
         compute_dtype: What the built-in networks multiply in: "float32" or "bfloat16".
-        quick_compile: On a CPU, `train_seeds`, `run` and `sweep` compile with no optimisation.
-            That is for a run of a second or two: it starts sooner, and then runs slower.
+        quick_compile: On one CPU device and with an environment in JAX, `train_seeds`, `run` and
+            `sweep` compile with no optimisation. A run then starts sooner, and goes slower.
     """
 
     env: Annotated[Any, checks.anything]  # Checked when it is made. It may hold tracers.

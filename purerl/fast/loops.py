@@ -54,7 +54,7 @@ def accumulate(term: jax.Array, decay: jax.Array, start: jax.Array, reverse: boo
     """`total = term + decay * total` along the first axis. A decay of 0 also stops a NaN."""
 
     def add(total: jax.Array, term: jax.Array, decay: jax.Array) -> jax.Array:
-        return term + jnp.where(decay != 0, decay * total, 0)
+        return term + decay * jnp.where((decay != 0) | jnp.isfinite(total), total, 0)
 
     decay = jnp.broadcast_to(decay, term.shape).astype(term.dtype)
     if not uses_accelerator_tricks():

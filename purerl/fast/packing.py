@@ -60,31 +60,40 @@ class Bundle:
 
     def __init__(self, example: Any, most: int) -> None:
         def is_small(x: Any) -> bool:
-            if isinstance(x, Apart) or jnp.result_type(x) not in (
-                bool,
-                "float32",
-                "int32",
-                "uint32",
-            ):
+            # A weak type, as a Python number's, is left for the loop to promote.
+            if isinstance(x, Apart) or (form := jax.typeof(x)).weak_type:
                 return False
-            return 0 < jnp.size(x) <= (most if jnp.ndim(x) > 1 else _LONGEST_VECTOR)
+            limit = most if form.ndim > 1 else _LONGEST_VECTOR
+            return form.dtype in (bool, "float32", "int32", "uint32") and 0 < form.size <= limit
 
         self._structure: Any
         leaves, self._structure = jax.tree.flatten(example, lambda x: isinstance(x, Apart))
-        self._dtypes = [jnp.result_type(x) if is_small(x) else None for x in leaves]
-        self._packing = Packing(
-            [jax.ShapeDtypeStruct(jnp.shape(x), "float32") for x in leaves if is_small(x)]
-        )
+        self._forms: list[Any] = [_form(x) if is_small(x) else None for x in leaves]
+        self._packing = Packing([x.update(dtype="float32") for x in self._forms if x is not None])
 
     def pack(self, tree: Any) -> Any:
-        pairs = list(zip(self._structure.flatten_up_to(tree), self._dtypes, strict=True))
-        small = [_as_word(jnp.asarray(x, dtype)) for x, dtype in pairs if dtype is not None]
-        return self._packing.pack(small), [x for x, dtype in pairs if dtype is None]
+        pairs = list(zip(self._structure.flatten_up_to(tree), self._forms, strict=True))
+        for x, form in pairs:
+            if form is not None and _form(x) != form:  # As a plain loop would refuse it.
+                path = next(path for path, y in jax.tree.leaves_with_path(tree) if y is x)
+                raise TypeError(
+                    f"A loop's carry{jax.tree_util.keystr(path)} begins as {form.dtype}"
+                    f"{list(form.shape)}, and a step returns {jax.typeof(x).str_short()}; "
+                    "give it one shape and dtype throughout."
+                )
+        small = [_as_word(jnp.asarray(x)) for x, form in pairs if form is not None]
+        return self._packing.pack(small), [x for x, form in pairs if form is None]
 
     def unpack(self, packed: Any) -> Any:
         small, large = iter(self._packing.unpack(packed[0])), iter(packed[1])
-        leaves = [next(large) if x is None else _from_word(next(small), x) for x in self._dtypes]
+        leaves = [
+            next(large) if x is None else _from_word(next(small), x.dtype) for x in self._forms
+        ]
         return jax.tree.unflatten(self._structure, leaves)
+
+
+def _form(x: Any) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(jnp.shape(x), jax.typeof(x).dtype)
 
 
 def _as_word(x: jax.Array) -> jax.Array:

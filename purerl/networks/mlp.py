@@ -115,8 +115,7 @@ def orthogonal_matrices(key: jax.Array, shapes: Sequence[tuple[int, int]]) -> li
     if math.prod(size) <= _MOST_PADDED:
         tall = jax.lax.map(padded, (keys, longs))
     else:
-        # Flat, or XLA would transpose the padding too.
-        noise = [x.reshape(size) for x in jax.lax.map(lambda key: draw(key).ravel(), keys)]
+        noise = jax.lax.map(draw, keys)
         tall = [orthogonal(x[:m, :n]) for x, m, n in zip(noise, longs, shorts, strict=True)]
     return [
         tall[i][:rows, :columns] if rows >= columns else tall[i][:columns, :rows].T

@@ -66,6 +66,31 @@ def test_a_bundle_keeps_every_bit():
     assert [len(part) for part in Bundle(tree, 64).pack(tree)] == [1, 1]
 
 
+def test_a_loop_promotes_a_python_number():
+    halves = np.full(3, 0.5, np.float32)
+    assert (
+        list(both_ways(lambda xs: scan(lambda x, y: (x + y, None), 0, xs)[0], halves)) == [1.5] * 2
+    )
+
+
+@pytest.mark.parametrize("step", [lambda x: x + 0.5, jnp.transpose], ids=["dtype", "shape"])
+def test_a_loop_refuses_a_carry_that_changes_its_form(step):
+    start = {"memory": np.zeros((2, 3), np.int32)}
+    with as_on_an_accelerator():
+        with pytest.raises(TypeError, match=r"\['memory'\] begins as int32\[2, 3\]"):
+            scan(lambda x, _: (jax.tree.map(step, x), None), start, None, length=2)
+        with pytest.raises(TypeError, match="memory"):
+            repeat(jnp.int32(2), 2, lambda _, x: jax.tree.map(step, x), start)
+
+
+def test_accumulating_has_a_gradient_at_a_decay_of_0():
+    def first(decay):
+        return accumulate(jnp.array([1.0, 2, 3]), decay, jnp.float32(4), True)[0]
+
+    # 1 + 2 d + 3 d^2 + 4 d^3
+    np.testing.assert_allclose(both_ways(jax.grad(first), 0.0), 2)
+
+
 @pytest.mark.parametrize("reverse", [False, True])
 @pytest.mark.parametrize("length", [1, 2, 13])
 def test_accumulating_in_passes_and_containing_a_nan(length, reverse):

@@ -33,7 +33,7 @@ def painter(env: Any) -> Callable[..., np.ndarray] | None:
         "CartPole-v1": _cartpole,
         "MountainCar-v0": _mountain_car,
         "MountainCarContinuous-v0": _mountain_car,
-        "Pendulum-v1": lambda state, params: classic_pictures.pendulum(state.theta),
+        "Pendulum-v1": _pendulum,
     }.get(env.name)
 
 
@@ -44,6 +44,10 @@ def _cartpole(state: Any, params: Any) -> np.ndarray:
 def _acrobot(state: Any, params: Any) -> np.ndarray:
     lengths = params.link_length_1, params.link_length_2
     return classic_pictures.acrobot(state.joint_angle1, state.joint_angle2, lengths)
+
+
+def _pendulum(state: Any, params: Any) -> np.ndarray:
+    return classic_pictures.pendulum(state.theta)
 
 
 def _mountain_car(state: Any, params: Any) -> np.ndarray:

@@ -21,7 +21,7 @@ PRESETS = {
     "Acrobot-v1": "ppo-acrobot-quick",
     "Pendulum-v1": "ddpg-pendulum-quick",
 }
-# The two that came first when all were screened, which takes over an hour.
+# The winner of a screening of all peers, which takes over an hour, and one close rival.
 QUICKEST = {
     "CartPole-v1": [("sb3", "a2c"), ("rejax", "ppo")],
     "Acrobot-v1": [("sb3", "a2c"), ("rejax", "pqn")],

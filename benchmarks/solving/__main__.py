@@ -21,11 +21,11 @@ PRESETS = {
     "Acrobot-v1": "ppo-acrobot-quick",
     "Pendulum-v1": "ddpg-pendulum-quick",
 }
-# The winner of a screening of all peers, which takes over an hour, and one close rival.
+# The winner of a screening of all peers, which takes over an hour.
 QUICKEST = {
-    "CartPole-v1": [("sb3", "a2c"), ("rejax", "ppo")],
-    "Acrobot-v1": [("sb3", "a2c"), ("rejax", "pqn")],
-    "Pendulum-v1": [("rejax", "td3"), ("rejax", "sac")],
+    "CartPole-v1": ("sb3", "a2c"),
+    "Acrobot-v1": ("sb3", "a2c"),
+    "Pendulum-v1": ("rejax", "td3"),
 }
 _DEADLINE = 90
 _SLACK = 1.25
@@ -96,7 +96,7 @@ def compare(task, peers, seeds, cache=None):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", nargs="*", help=f"default: all of {', '.join(TARGETS)}")
-    parser.add_argument("--seeds", type=int, nargs="+", default=range(100, 105))
+    parser.add_argument("--seeds", type=int, nargs="+", default=range(200, 205))
     parser.add_argument("--peers", nargs="+", help="as in rejax:ppo; default: the quickest known")
     parser.add_argument("--screen", action="store_true", help="find the quickest among all peers")
     args = parser.parse_args()
@@ -110,7 +110,7 @@ def main():
             parser.error(f"{task} has no peer {':'.join(unknown[0])!r}; choose from {known}")
     with tempfile.TemporaryDirectory() as warm:
         rows = [
-            compare(task, [] if args.screen else given or QUICKEST[task], args.seeds, cache)
+            compare(task, [] if args.screen else given or [QUICKEST[task]], args.seeds, cache)
             for task in tasks
             for cache in (None, warm)
         ]

@@ -21,13 +21,15 @@ PRESETS = {
     "Acrobot-v1": "ppo-acrobot-quick",
     "Pendulum-v1": "ddpg-pendulum-quick",
 }
-# The winner of a screening of all peers, which takes over an hour.
+# The winner of a screening of all peers, which takes over an hour, and any close rival.
 QUICKEST = {
-    "CartPole-v1": ("sb3", "a2c"),
-    "Acrobot-v1": ("sb3", "a2c"),
-    "Pendulum-v1": ("rejax", "td3"),
+    "CartPole-v1": [("sb3", "a2c")],
+    "Acrobot-v1": [("sb3", "a2c")],
+    "Pendulum-v1": [("rejax", "td3"), ("rejax", "sac")],
 }
-_DEADLINE = 90
+# With no cache, these take about twice as long as the winner.
+CLOSE_IF_WARM = {"CartPole-v1": [("rejax", "ppo")], "Acrobot-v1": [("rejax", "pqn")]}
+_DEADLINE = 40
 _SLACK = 1.25
 
 
@@ -51,6 +53,10 @@ def candidates(task):
     yield from (("rejax", name) for name in REJAX[task])
     yield from (("sb3", name) for name in ZOO[task])
     yield from (("sbx", name) for name in ZOO[task] if name != "a2c")  # It has none.
+
+
+def quickest_known(task, cache):
+    return QUICKEST[task] + (CLOSE_IF_WARM.get(task, []) if cache else [])
 
 
 def screen(task, seeds, cache):
@@ -96,7 +102,7 @@ def compare(task, peers, seeds, cache=None):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", nargs="*", help=f"default: all of {', '.join(TARGETS)}")
-    parser.add_argument("--seeds", type=int, nargs="+", default=range(200, 205))
+    parser.add_argument("--seeds", type=int, nargs="+", default=range(100, 105))
     parser.add_argument("--peers", nargs="+", help="as in rejax:ppo; default: the quickest known")
     parser.add_argument("--screen", action="store_true", help="find the quickest among all peers")
     args = parser.parse_args()
@@ -110,7 +116,9 @@ def main():
             parser.error(f"{task} has no peer {':'.join(unknown[0])!r}; choose from {known}")
     with tempfile.TemporaryDirectory() as warm:
         rows = [
-            compare(task, [] if args.screen else given or [QUICKEST[task]], args.seeds, cache)
+            compare(
+                task, [] if args.screen else given or quickest_known(task, cache), args.seeds, cache
+            )
             for task in tasks
             for cache in (None, warm)
         ]

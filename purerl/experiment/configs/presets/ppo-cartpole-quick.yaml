@@ -2,7 +2,7 @@
 # normalisers, clipping and orthogonal weights.
 algorithm: ppo
 env: purerl/CartPole
-total_timesteps: 51_200
+total_timesteps: 102_400
 num_envs: 16
 num_steps: 16
 num_epochs: 8
@@ -16,5 +16,5 @@ gae_lambda: 0.8
 entropy_coef: 0.01
 normalize_obs: false
 normalize_value: false
-num_logs: 20
+num_logs: 40
 quick_compile: true

@@ -29,7 +29,7 @@ QUICKEST = {
 }
 # With no cache, these take about twice as long as the winner.
 CLOSE_IF_WARM = {"CartPole-v1": [("rejax", "ppo")], "Acrobot-v1": [("rejax", "pqn")]}
-_DEADLINE = 40
+_DEADLINE = 90
 _SLACK = 1.25
 
 

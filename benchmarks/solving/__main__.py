@@ -102,7 +102,7 @@ def compare(task, peers, seeds, cache=None):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", nargs="*", help=f"default: all of {', '.join(TARGETS)}")
-    parser.add_argument("--seeds", type=int, nargs="+", default=range(100, 105))
+    parser.add_argument("--seeds", type=int, nargs="+", default=range(300, 305))
     parser.add_argument("--peers", nargs="+", help="as in rejax:ppo; default: the quickest known")
     parser.add_argument("--screen", action="store_true", help="find the quickest among all peers")
     args = parser.parse_args()

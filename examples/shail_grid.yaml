@@ -1,16 +1,13 @@
-# SHAIL's grid search: purerl sweep examples/shail_grid.yaml
-# Each axis has its published value; add others. Points share a compiled program unless they differ
-# in one of the last three.
+# SHAIL's grid search of 48 drivers, ranked by collisions: purerl sweep examples/shail_grid.yaml
 preset: shail-reference
-metric: env/final/completed
-direction: max
+metric: env/final/collided
+direction: min
 grid:
-  learning_rate.actor: [3e-4]
-  actor_rate_decay: [1.0]
-  clip_ratio: [0.2]
-  learning_rate.critic: [1e-3]
-  learning_rate.discriminator: [1e-3]
-  discriminator_weight_decay: [1e-4]
-  num_epochs: [100]
-  critic_epochs: [1000]
-  discriminator_steps: [100]
+  hidden_sizes: [[20, 20], [20, 20, 20], [40, 40], [40, 40, 40]]
+  discriminator_row_sizes: [[10, 10, 10], [10, 10, 10, 10]]
+  discriminator_hidden_sizes: [[10], [10, 10]]
+  env_options:
+    - {brake_steps: 0, target_speeds: [0, 1, 2, 4, 6, 8, 10], option_steps: [5]}
+    - {brake_steps: 0, target_speeds: [0, 1, 2, 5, 7.5, 10], option_steps: [5, 10]}
+    - {brake_steps: 0, target_speeds: [0, 3, 10], option_steps: [5, 10, 20]}
+critic_hidden_sizes: [50, 50]

@@ -17,13 +17,14 @@ from purerl.training.states import for_spaces_of
 def main(parser: Parser, arguments: list[str]) -> None:
     add = parser.add_argument
     add("directory", metavar="DIR", help="a run folder, its best/, or a checkpoint")
+    add("--best", action="store_true", help="the run's best policy, and not its last")
     add("--episodes", type=whole_number, default=128, metavar="N", help="for each seed [128]")
     add("--seed", type=int, metavar="S", help="only the policy of this seed")
     add("--env", metavar="ID", help="another environment with the same spaces")
     add("--sample", action="store_true", help="explore as in training, and do not act greedily")
     parsed = parser.parse(add_field_flags(parser, arguments, only="env_options"))
 
-    saved = SavedPolicies(as_path("DIR", parsed.directory))
+    saved = SavedPolicies(as_path("DIR", parsed.directory), best=parsed.best)
     cfg = saved.config()
     own = cfg.env
     if parsed.env is not None:

@@ -9,9 +9,11 @@ from purerl.experiment.runs.policies import load
 def main(parser: Parser, arguments: list[str]) -> None:
     add = parser.add_argument
     add("directory", metavar="DIR", help="a run folder, its best/, or a checkpoint")
+    add("--best", action="store_true", help="the run's best policy, and not its last")
     add("--out", metavar="FILE", help="an .onnx file [policy.onnx, numbered if that is taken]")
     add("--seed", type=int, metavar="S", help="the policy of this seed [the first]")
     parsed = parser.parse(arguments)
 
     path = output_file(parsed.out, "policy.onnx")
-    print(f"Saved {export_onnx(*load(parsed.directory, parsed.seed), path)}")
+    cfg, state = load(parsed.directory, parsed.seed, best=parsed.best)
+    print(f"Saved {export_onnx(cfg, state, path)}")

@@ -62,6 +62,11 @@ def given_fields(parsed: argparse.Namespace) -> dict[str, Any]:
     return {name: _value(name, getattr(parsed, _PREFIX + name).strip()) for name in names}
 
 
+def with_flags(settings: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
+    """A flag for a whole field replaces a file's entries within it."""
+    return {key: x for key, x in settings.items() if key.partition(".")[0] not in flags} | flags
+
+
 def _value(name: str, text: str) -> Any:
     if not text:  # As from a shell variable that is not set.
         raise ValueError(f"{_flag(name)} is empty; give a value, or null for none.")

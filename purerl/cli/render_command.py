@@ -11,6 +11,7 @@ from purerl.experiment.runs.policies import load
 def main(parser: Parser, arguments: list[str]) -> None:
     add = parser.add_argument
     add("directory", metavar="DIR", help="a run folder, its best/, or a checkpoint")
+    add("--best", action="store_true", help="the run's best policy, and not its last")
     add("--out", metavar="FILE", help="a .gif or .mp4, or for Brax .html [a new episode.gif]")
     add("--seed", type=int, metavar="S", help="the policy of this seed [the first]")
     add("--episode", type=int, default=0, metavar="N", help="the seed of the episode [0]")
@@ -20,7 +21,7 @@ def main(parser: Parser, arguments: list[str]) -> None:
     add("--fps", type=float, help="steps shown in a second")
     parsed = parser.parse(arguments)
 
-    cfg, state = load(parsed.directory, parsed.seed)
+    cfg, state = load(parsed.directory, parsed.seed, best=parsed.best)
     kinds = file_kinds(checked_env(cfg.env, cfg.env_options)) or [".gif"]
     with compilation_cache():
         rendering = render(

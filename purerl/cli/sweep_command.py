@@ -4,6 +4,7 @@ from pathlib import Path
 
 import jax
 
+from purerl.cli.field_flags import add_field_flags, given_fields, with_flags
 from purerl.cli.main import Parser
 from purerl.core.files import as_path
 from purerl.experiment.configs.files import config_from, naming, settings_in
@@ -22,7 +23,7 @@ def main(parser: Parser, arguments: list[str]) -> None:
     add("--out", metavar="DIR", help="its finished points are kept [runs/ and the file's name]")
     add("--anyway", action="store_true", help="keep those points though code or files have changed")
     add("--ray", metavar="ADDRESS", help="train on the Ray cluster whose head is at HOST:PORT")
-    parsed = parser.parse(arguments)
+    parsed = parser.parse(add_field_flags(parser, arguments))
 
     if parsed.ray is not None:  # Ray may give this machine's GPU to a task.
         jax.config.update("jax_platforms", "cpu")
@@ -33,9 +34,12 @@ def main(parser: Parser, arguments: list[str]) -> None:
         options = {key: settings.pop(key) for key in _SWEEP_KEYS if key in settings}
         if not isinstance(grid := options.get("grid"), dict):
             raise ValueError("it has no grid; add one, such as `grid: {gamma: [0.9, 0.99]}`.")
+        flags = given_fields(parsed)
+        for name in flags.keys() & grid.keys():
+            raise ValueError(f"{name} is in its grid, and also given as a flag; keep one.")
         if isinstance(grid.get("env"), list) and grid["env"]:
             settings.setdefault("env", grid["env"][0])
-        cfg = config_from(settings)
+        cfg = config_from(with_flags(settings, flags))
     if parsed.seeds is not None:
         options["seeds"] = parsed.seeds
     folder = Path("runs", path.stem) if parsed.out is None else as_path("--out", parsed.out)

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from purerl.cli.default_folders import last_folder, new_folder
-from purerl.cli.field_flags import add_field_flags, given_fields, whole_number
+from purerl.cli.field_flags import add_field_flags, given_fields, whole_number, with_flags
 from purerl.cli.main import Parser
 from purerl.core import checks
 from purerl.core.agent import TrainState
@@ -138,9 +138,8 @@ def _from_file(path: Path, fields: dict[str, Any]) -> tuple[Config, str]:
         settings = settings_in(content)
         if "grid" in settings:
             raise ValueError("it has a grid; run it with `purerl sweep`.")
-        # A flag for a whole field replaces the file's entries within it.
-        kept = {key: x for key, x in settings.items() if key.partition(".")[0] not in fields}
-        return config_from(kept | fields), path.resolve().name if path.is_dir() else path.stem
+        name = path.resolve().name if path.is_dir() else path.stem
+        return config_from(with_flags(settings, fields)), name
 
 
 def _seeds(cfg: Config, parsed: argparse.Namespace, folder: Path) -> list[int]:

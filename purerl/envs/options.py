@@ -1,10 +1,12 @@
 """Options: actions that are plans of several steps (Sutton, Precup and Singh 1999)."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 
 from purerl.core import checks
@@ -33,12 +35,15 @@ class OptionsWrapper(Wrapper):
     """The agent chooses among plans, which a subclass gives with `plan` and judges with `is_safe`.
 
     A plan is fixed when it is chosen, and ends early with its episode. Rewards and extras add up
-    over its steps, and targets discount by step.
+    over its steps, and targets discount by step. To say how safe a plan is, give `margin` in place
+    of `is_safe`.
 
     Args:
         lengths: The steps of each option.
-        masked: Forbid the options that are not safe. If none is, only the first is allowed. The
-            observation becomes a dict, with "action_mask" beside "obs" or its own entries.
+        masked: Forbid the options that are not safe. If none is, only the first of those with the
+            best margin is allowed. The observation becomes a dict, with "action_mask" beside "obs"
+            or its own entries.
+        show_margins: With a mask, the observation also has each option's "margins".
         abort: With a mask, end an option when the rest of its plan is no longer safe.
         noise: The deviation of noise on each continuous action. Plans are judged without it.
     """
@@ -49,6 +54,7 @@ class OptionsWrapper(Wrapper):
         lengths: Sequence[int],
         *,
         masked: bool = False,
+        show_margins: bool = False,
         abort: bool = True,
         noise: Any = 0.0,
     ) -> None:
@@ -66,7 +72,17 @@ class OptionsWrapper(Wrapper):
         self._abort = checks.flag("abort", abort) and masked
         self.action_space = Discrete(len(self.lengths))
         mask_space = Box(0, 1, (len(self.lengths),), bool)
-        self.observation_space = self._with_mask(inner.observation_space, mask_space)
+        self._show_margins = checks.flag("show_margins", show_margins)
+        self._spaces = inner.observation_space, mask_space
+
+    @cached_property
+    def observation_space(self) -> Any:
+        """Not known until a subclass has set what its `margin` needs."""
+        margins = None
+        if self._show_margins:
+            shapes = jax.eval_shape(lambda key: self._judge(self.env.reset(key)[0]), jax.random.key(0))
+            margins = Box(-np.inf, np.inf, shapes[1].shape)
+        return self._observe(*self._spaces, margins)
 
     def plan(self, state: Any, option: jax.Array) -> jax.Array:
         """From the inner state, `max(lengths)` actions. Those beyond its length are not taken."""
@@ -76,14 +92,18 @@ class OptionsWrapper(Wrapper):
         """Whether to take the first `length` of those actions from that inner state."""
         raise NotImplementedError(f"Give {type(self).__name__} an is_safe(state, actions, length).")
 
+    def margin(self, state: Any, actions: jax.Array, length: jax.Array) -> jax.Array:
+        """Negative if they are not safe. Of several, as for ways to go on, the greatest counts."""
+        return jnp.where(self.is_safe(state, actions, length), 0.0, -1.0)
+
     def reset(self, key: jax.Array) -> tuple[OptionsState, Any]:
         return self.begin(*self.env.reset(key))
 
     def begin(self, inner: Any, obs: Any) -> tuple[OptionsState, Any]:
         """`reset`, from a state and an observation of the inner environment."""
-        mask = self._mask(inner)
+        mask, margins = self._judge(inner)
         state = OptionsState(inner, jnp.int32(0), mask, jnp.int32(-1), mask, jnp.float32(0))
-        return state, self._with_mask(obs, mask)
+        return state, self._observe(obs, mask, margins)
 
     def step(
         self, key: jax.Array, state: OptionsState, action: jax.Array
@@ -99,7 +119,8 @@ class OptionsWrapper(Wrapper):
                 step = step.replace(truncated=step.truncated | at_limit)
             goes_on = ~step.terminated & ~step.truncated & (index + 1 < length)
             if self._abort:
-                goes_on &= self.is_safe(inner, jnp.roll(plan, -index - 1, 0), length - index - 1)
+                rest = jnp.roll(plan, -index - 1, 0), length - index - 1
+                goes_on &= jnp.max(self.margin(inner, *rest)) >= 0
             new = inner, step.replace(extras={}), goes_on
             gains = jax.tree.map(
                 lambda x: jnp.where(running, x, 0).astype(x.dtype), (step.reward, step.extras)
@@ -118,11 +139,11 @@ class OptionsWrapper(Wrapper):
         )
         (inner, last, _), (taken, rewards, extras) = jax.lax.scan(take, start, rows)
 
-        mask, duration = self._mask(inner), taken.sum(dtype=jnp.int32)
+        (mask, margins), duration = self._judge(inner), taken.sum(dtype=jnp.int32)
         rewards = jnp.where(rows[0] == 0, rewards + state.nudge, rewards)
         after = OptionsState(inner, state.time + duration, mask, action, state.mask, jnp.float32(0))
         return after, last.replace(
-            obs=self._with_mask(last.obs, mask),
+            obs=self._observe(last.obs, mask, margins),
             reward=rewards.sum(),
             extras={name: _joined(name, x) for name, x in extras.items()} | {STEP_REWARDS: rewards},
             duration=duration,
@@ -152,21 +173,25 @@ class OptionsWrapper(Wrapper):
         noise = self._noise * jax.random.normal(key, plan.shape, plan.dtype)
         return jnp.clip(plan + noise, space.low, space.high).astype(plan.dtype)
 
-    def _mask(self, inner: Any) -> jax.Array:
+    def _judge(self, inner: Any) -> tuple[jax.Array, Any]:
+        """The mask, and the margins behind it."""
         options = jnp.arange(len(self.lengths), dtype=jnp.int32)
         if not self._masked:
-            return options >= 0
+            return options >= 0, None
 
-        def judge(option: jax.Array, length: jax.Array) -> jax.Array:
-            return self.is_safe(inner, self._plan(inner, option), length)
+        def margin(option: jax.Array, length: jax.Array) -> jax.Array:
+            return jnp.float32(self.margin(inner, self._plan(inner, option), length))
 
-        safe = jax.vmap(judge)(options, jnp.asarray(self.lengths))
-        return jnp.where(safe.any(), safe, options == 0)
+        margins = jax.vmap(margin)(options, jnp.asarray(self.lengths))
+        best = margins.reshape(len(options), -1).max(1)
+        best = jnp.where(jnp.isnan(best), -jnp.inf, best)
+        return (best >= 0) | (options == best.argmax()), margins
 
-    def _with_mask(self, obs: Any, mask: Any) -> Any:
+    def _observe(self, obs: Any, mask: Any, margins: Any) -> Any:
         if not self._masked:
             return obs
-        return {**(obs if isinstance(obs, Mapping) else {"obs": obs}), MASK: mask}
+        added = {MASK: mask} | ({"margins": margins} if self._show_margins else {})
+        return {**(obs if isinstance(obs, Mapping) else {"obs": obs}), **added}
 
 
 def step_through_wrappers(

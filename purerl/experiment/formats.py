@@ -69,8 +69,8 @@ def upgraded_run(
             arrays[name] = arrays.get(("best", *name[2:]), zeros)
         elif name[:2] == ("paused", "tally") or name[-1] in _NEW_IN_2:
             arrays[name] = zeros
-    if any(name[:2] == ("history", "metrics") and name[2].startswith("env") for name in new):
-        # The environment now has a score of its own, with which a return does not compare.
+    if ("history", "metrics", "env/final/completed") in new:
+        # Driving now has a score of its own, with which a return does not compare.
         arrays["best", "score"] = arrays["best", "waiting", "score"]
     for name in arrays.keys() & wanted.keys():
         if arrays[name].dtype.kind in "iu" and wanted[name].dtype.kind == "f":  # Wide integers.

@@ -46,7 +46,7 @@ PRETRAINED = Path(__file__).parent / "pretrained"
 
 
 def load(
-    directory: PathLike, seed: int | None = None, *, cfg: Config | None = None
+    directory: PathLike, seed: int | None = None, *, cfg: Config | None = None, best: bool = False
 ) -> tuple[Config, TrainState]:
     """The config, and one seed's state: by default the first. No environment is built.
 
@@ -54,8 +54,9 @@ def load(
     or a shipped policy, such as "pretrained/amp-humanoid-walk-small".
     The state has the parameters and the normalisers, which is all that `make_policy`, `evaluate`
     and a warm start need. Give `cfg` where the policy needs Python objects, such as your networks.
+    With `best`, a run folder gives each seed's best policy.
     """
-    saved = SavedPolicies(as_path("directory", directory))
+    saved = SavedPolicies(as_path("directory", directory), best=checks.flag("best", best))
     seed = saved.seeds[0] if seed is None else seed
     if cfg is None:
         cfg = saved.config()
@@ -75,7 +76,7 @@ def load(
 class SavedPolicies:
     """The `policy` item that a path leads to, or one for each seed where they took turns."""
 
-    def __init__(self, directory: Path) -> None:
+    def __init__(self, directory: Path, *, best: bool = False) -> None:
         directory = _shipped(directory)
         if directory.name == BEST and (in_turn := seed_folders(directory.parent)):
             raise FileNotFoundError(
@@ -83,7 +84,7 @@ class SavedPolicies:
             )
         saved = [own for own in seed_folders(existing(directory)) if newest_first(own / LATEST)]
         _check_turns(directory, saved)
-        found = [_read_newest(folder) for folder in saved or [directory]]
+        found = [_read_newest(_best_of(x) if best else x) for x in saved or [directory]]
         self.path, self._item = found[0]
         self._lanes = {
             seed: (item, lane)
@@ -138,6 +139,16 @@ def _shipped(directory: Path) -> Path:
         advice = checks.suggest(directory.name, names)
         raise FileNotFoundError(f"{directory} is no folder, and no shipped policy. {advice}")
     return PRETRAINED / directory.name
+
+
+def _best_of(folder: Path) -> Path:
+    if folder.name == BEST and not (folder / RUN).exists():
+        return folder
+    if not newest_first(folder / BEST):
+        raise FileNotFoundError(
+            f"{folder} has no best policy; name a run folder that has a checkpoint, or leave out best."
+        )
+    return folder / BEST
 
 
 def _read_newest(directory: Path) -> tuple[Path, Item]:

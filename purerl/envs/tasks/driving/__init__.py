@@ -28,6 +28,8 @@ def make_driving(
     brake_steps: int = 5,
     abort: bool = True,
     plan_noise: float = 0.01,
+    foresight_steps: int = 0,
+    sees_progress: bool = False,
 ) -> Env:
     seeds = checks.one_or_more("scene_seed", scene_seed, checks.whole(0))
     plan_noise = checks.non_negative("plan_noise", plan_noise)
@@ -35,6 +37,7 @@ def make_driving(
         checks.one_of(*OBSERVATIONS)("observation", observation),
         checks.flag("stop_on_collision", stop_on_collision),
         checks.count("max_episode_steps", max_episode_steps),
+        checks.flag("sees_progress", sees_progress),
     )
     steps = checks.one_or_more("option_steps", option_steps, checks.count)
     brake_steps = checks.whole(0)("brake_steps", brake_steps)
@@ -42,6 +45,12 @@ def make_driving(
         raise ValueError(
             f"option_steps is {option_steps} and brake_steps {brake_steps}; "
             f"use at most {MAX_PLAN_STEPS} together."
+        )
+    foresight = checks.whole(0)("foresight_steps", foresight_steps)
+    if foresight and not max(steps) < foresight <= MAX_PLAN_STEPS:
+        raise ValueError(
+            f"foresight_steps is {foresight}; use more than the longest of option_steps, which is "
+            f"{max(steps)}, and at most {MAX_PLAN_STEPS}. 0 is off."
         )
     predictor = checks.optional(checks.one_of(*PREDICTORS))("predictor", predictor)
     if target_speeds is not None:
@@ -54,7 +63,7 @@ def make_driving(
         env.data_digest = digest_of(files)
     if target_speeds is None:
         return env
-    return TargetSpeeds(env, target_speeds, steps, predictor, brake_steps, abort, plan_noise)
+    return TargetSpeeds(env, target_speeds, steps, predictor, brake_steps, abort, plan_noise, foresight)
 
 
 @functools.lru_cache(maxsize=8)

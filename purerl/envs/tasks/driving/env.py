@@ -15,7 +15,7 @@ from purerl.core.spaces import Box
 from purerl.envs.tasks.driving import sensing
 from purerl.envs.tasks.driving.expert import expert_steps, nearest_after
 from purerl.envs.tasks.driving.picture import draw_drive
-from purerl.envs.tasks.driving.scene import MAX_ACCELERATION, Scene, Vehicles, move
+from purerl.envs.tasks.driving.scene import DT, MAX_ACCELERATION, Scene, Vehicles, move
 from purerl.envs.tasks.driving.sensing import rectangles_touch
 from purerl.envs.tasks.driving.track_files import write_tracks
 
@@ -51,20 +51,27 @@ class Driving(Env):
     data_digest = ""  # Of the track files, by which a resumed run knows them.
 
     def __init__(
-        self, scene: Scene, observation: str, stop_on_collision: bool, max_episode_steps: int
+        self,
+        scene: Scene,
+        observation: str,
+        stop_on_collision: bool,
+        max_episode_steps: int,
+        sees_progress: bool = False,
     ) -> None:
         self.scene, self.max_episode_steps = scene, max_episode_steps
-        self._observe, self._stop_on_collision = OBSERVATIONS[observation], stop_on_collision
+        self._from_lidar, self._stop_on_collision = OBSERVATIONS[observation], stop_on_collision
         blank = jax.ShapeDtypeStruct((1 + sensing.SECTORS, 6), np.float32)
-        self.observation_space = Box(-np.inf, np.inf, jax.eval_shape(self._observe, blank).shape)
+        seen = Box(-np.inf, np.inf, jax.eval_shape(self._from_lidar, blank).shape)
+        self._sees_progress, progress = sees_progress, Box(-np.inf, np.inf, (3,))
+        self.observation_space = {"obs": seen, "progress": progress} if sees_progress else seen
 
-    def reset(self, key: jax.Array) -> tuple[DriveState, jax.Array]:
+    def reset(self, key: jax.Array) -> tuple[DriveState, Any]:
         return self.start(jax.random.choice(key, self.scene.egos.astype(np.int32)))
 
-    def start(self, vehicle: Any) -> tuple[DriveState, jax.Array]:
+    def start(self, vehicle: Any) -> tuple[DriveState, Any]:
         """`reset`, with that vehicle as the ego."""
         state = self._state_in(self.scene.recorded_row(vehicle, jnp.int32(0)))
-        return state, self._observe(state.lidar)
+        return state, self._observe(state)
 
     def step(
         self, key: jax.Array, state: DriveState, action: jax.Array
@@ -91,14 +98,15 @@ class Driving(Env):
             "distance": distance - before.distance,
             "position_error": jnp.where(ended, jnp.sqrt(squared_error / time), 0),
         }
-        features = {"obs": sensing.as_set(state.lidar)[None], "action": action[None]}
+        features = {"obs": self._observe(state, sensing.as_set), "action": action}
+        features = jax.tree.map(lambda x: x[None], features)
         extras = jax.tree.map(jnp.float32, extras) | {"features": features}
         extras["features_valid"] = jnp.ones(1, bool)
 
         reward = jnp.where(seen[1:, 0].min() < _TOO_CLOSE, _PENALTY, _SPEED_REWARD * before.speed)
         state = DriveState(ego, jnp.int32(traffic), seen, time, has_collided, squared_error)
         metrics = {"completed": extras["completed"], "collided": has_collided}
-        obs = self._observe(seen)
+        obs = self._observe(state)
         return state, TimeStep(obs, reward, terminated, arrived, extras, metrics=metrics)
 
     def others(self, ego: Vehicles, traffic: jax.Array) -> tuple[Vehicles, jax.Array]:
@@ -106,13 +114,14 @@ class Driving(Env):
         others = self.scene.window(traffic)
         return others, self._in_frame(others, ego) & (others.id != ego.id)
 
-    def demonstrations(self, key: jax.Array, n: int) -> dict[str, jax.Array]:
+    def demonstrations(self, key: jax.Array, n: int) -> dict[str, Any]:
         """Steps of the recorded drivers, drawn with replacement and laid out as the features."""
         steps = self._expert
         chosen = jax.random.randint(key, (checks.count("n", n),), 0, len(steps.row), jnp.int32)
         row, distance, speed, action = (jnp.asarray(column)[chosen] for column in steps)
-        seen = jax.vmap(self._state_in)(row, distance, speed).lidar
-        return {"obs": jax.vmap(sensing.as_set)(seen), "action": action[:, None]}
+        states = jax.vmap(self._state_in)(row, distance, speed)
+        seen = jax.vmap(lambda state: self._observe(state, sensing.as_set))(states)
+        return {"obs": seen, "action": action[:, None]}
 
     def expert_action(self, state: DriveState) -> jax.Array:
         """What the recorded driver does at this step, and 0 after its last."""
@@ -140,6 +149,15 @@ class Driving(Env):
     @cached_property
     def _expert(self) -> Any:
         return expert_steps(self.scene)
+
+    def _observe(self, state: DriveState, from_lidar: Any = None) -> Any:
+        seen, ego = (from_lidar or self._from_lidar)(state.lidar), state.ego
+        if not self._sees_progress:
+            return seen
+        first = self.scene.row(self.scene.recorded_row(ego.id, jnp.int32(0)))
+        lag = first.distance + first.speed * DT * (ego.frame - first.frame) - ego.distance
+        progress = jnp.stack([ego.speed - first.speed, lag, ego.path_length - ego.distance])
+        return {"obs": seen, "progress": progress}
 
     def _state_in(self, row: jax.Array, distance: Any = None, speed: Any = None) -> DriveState:
         """At that row's frame, with its vehicle as the ego: where it was, unless told otherwise."""

@@ -129,6 +129,7 @@ class Scene:
         flat = np.concatenate(paths)
         steps = np.concatenate([np.diff(path, axis=0, append=path[-1:]) for path in paths])
         self._points = np.concatenate([flat, steps], -1).astype(np.float32)
+        self._directions = np.stack([np.cos(flat[:, 2]), np.sin(flat[:, 2])], -1, dtype=np.float32)
 
     def window(self, start: jax.Array) -> Vehicles:
         """As many rows as any frame has."""
@@ -151,6 +152,13 @@ class Scene:
         point = jnp.asarray(self._points)[vehicles.path_start + place.astype(jnp.int32)]
         x, y, heading, curvature = (point[..., i] + place % 1 * point[..., 4 + i] for i in range(4))
         return vehicles._replace(x=x, y=y, heading=heading, curvature=curvature, distance=distance)
+
+    def outline(self, vehicles: Vehicles, distance: jax.Array) -> tuple[jax.Array, ...]:
+        """x and y as from `at`, then the cosine and sine of the nearest point's heading."""
+        place = jnp.clip(distance, 0, vehicles.path_length) / vehicles.path_spacing
+        x, y = self.at(vehicles, distance)[:2]
+        direction = jnp.asarray(self._directions)[vehicles.path_start + jnp.int32(place + 0.5)]
+        return x, y, direction[..., 0], direction[..., 1]
 
     def _check(self) -> None:
         if not len(self.egos):

@@ -9,6 +9,7 @@ import numpy as np
 
 from purerl.envs.options import OptionsState, OptionsWrapper
 from purerl.envs.tasks.driving.env import DriveState, Driving
+from purerl.envs.tasks.driving.foresight import clearances, ways_on
 from purerl.envs.tasks.driving.picture import draw_choice, draw_drive
 from purerl.envs.tasks.driving.scene import DT, MAX_ACCELERATION, move
 from purerl.envs.tasks.driving.sensing import circles_touch, rectangles_touch
@@ -20,7 +21,7 @@ PREDICTORS: dict[str, Callable[..., jax.Array]] = {
 
 
 class TargetSpeeds(OptionsWrapper):
-    """An option for each speed with each number of steps. The first is the fallback."""
+    """An option for each speed with each number of steps."""
 
     render_fps = 4
 
@@ -33,11 +34,13 @@ class TargetSpeeds(OptionsWrapper):
         brake_steps: int,
         abort: bool,
         noise: Any,
+        foresight: int,
     ) -> None:
         lengths = [count for count in steps for _ in speeds]
-        super().__init__(env, lengths, masked=predictor is not None, abort=abort, noise=noise)
+        masking = {"masked": predictor is not None, "show_margins": foresight > 0}
+        super().__init__(env, lengths, **masking, abort=abort, noise=noise)
         self._driving, self._speeds = env, speeds * len(steps)
-        self._predictor, self._brake_steps = predictor, brake_steps
+        self._predictor, self._brake_steps, self._foresight = predictor, brake_steps, foresight
 
     def start(self, vehicle: Any) -> tuple[OptionsState, Any]:
         """`reset`, with that vehicle as the ego."""
@@ -47,6 +50,14 @@ class TargetSpeeds(OptionsWrapper):
         change = jnp.float32(self._speeds)[option] - state.ego.speed
         action = change / (jnp.asarray(self.lengths)[option] * DT * MAX_ACCELERATION)
         return jnp.full((max(self.lengths), 1), jnp.clip(action, -1, 1), jnp.float32)
+
+    def margin(self, state: DriveState, actions: jax.Array, length: jax.Array) -> jax.Array:
+        if not self._foresight:
+            return super().margin(state, actions, length)
+        ego, top_speed = state.ego, jnp.float32(self._speeds).max()
+        distances = ways_on(ego, actions[:, 0], length, self._foresight, top_speed)
+        others = self._driving.others(ego, state.traffic)
+        return clearances(self._driving.scene, ego, distances, *others)
 
     def is_safe(self, state: DriveState, actions: jax.Array, length: jax.Array) -> jax.Array:
         """The others keep their speeds along their paths. The ego follows its plan, and brakes."""

@@ -1,6 +1,6 @@
 """A humanoid that starts in a pose from a clip, and is judged on pairs of its frames."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +18,12 @@ from purerl.core.rollout import FEATURES, FEATURES_VALID
 from purerl.core.spaces import Box
 from purerl.envs.canvas import ACCENT, GOOD, INK, PAPER, Canvas
 from purerl.envs.tasks.humanoid.clip_files import Clip, read_clip
+from purerl.envs.tasks.humanoid.commands import COMMAND_SIZE, Command, Commands
 from purerl.envs.tasks.humanoid.kinematics import (
     FRAME_SIZE,
     body_poses,
     frame,
+    heading,
     posture,
     sole_height,
 )
@@ -47,7 +49,8 @@ class HumanoidState(struct.PyTreeNode):
         frame: What `qpos` and `qvel` look like.
         clip: The one that the episode began in.
         clip_time: Where in it.
-        means: Of the speed and the pose distance, over the episode so far.
+        means: Of the speed, the pose distance and any command's errors, over the episode so far.
+        command: With `commanded_speed`, what it is to do now.
     """
 
     qpos: jax.Array
@@ -57,12 +60,12 @@ class HumanoidState(struct.PyTreeNode):
     clip_time: jax.Array
     time: jax.Array
     means: jax.Array
+    command: Command | None = None
 
 
 class Humanoid(Env):
-    """An action sets each hinge's target, from the middle of its range, in whole ranges."""
+    """An action sets each hinge's target, from `zero_action`, in `action_scale` ranges."""
 
-    observation_space = Box(-np.inf, np.inf, (FRAME_SIZE,))
     action_space = Box(-1.0, 1.0, LOW.shape)
     max_episode_steps: int
     render_fps = STEPS_A_SECOND
@@ -77,6 +80,13 @@ class Humanoid(Env):
         physics: str | None = None,
         substeps: int = 4,
         self_collision: bool = True,
+        damping_ms: int = 100,
+        local_root: bool = False,
+        zero_action: str = "middle",
+        action_scale: Any = 1.0,
+        commanded_speed: Any = None,
+        max_turn: Any = 1.6,
+        command_steps: int = 120,
     ) -> None:
         sources = checks.one_or_more("motions", motions, checks.anything)
         weights = _weights(motion_weights, len(sources))
@@ -86,13 +96,33 @@ class Humanoid(Env):
         self._fall_height = checks.non_negative("fall_height", fall_height)
         self.max_episode_steps = checks.count("max_episode_steps", max_episode_steps)
         physics = checks.optional(checks.one_of(*ENGINES))("physics", physics)
+        damping_ms = checks.count("damping_ms", damping_ms)
         timestep = 1 / (STEPS_A_SECOND * checks.count("substeps", substeps))
+
+        self._frame = partial(frame, local_root=checks.flag("local_root", local_root))
+        if target_speed is not None and (local_root or commanded_speed is not None):
+            raise ValueError(
+                f"target_speed is {target_speed}, which is along the world's x; leave out "
+                "local_root and commanded_speed, or give commanded_speed in its place."
+            )
+        max_turn = checks.non_negative("max_turn", max_turn)
+        command_steps = checks.count("command_steps", command_steps)
+        self._commands = None
+        if commanded_speed is not None:
+            self._commands = Commands(commanded_speed, max_turn, command_steps)
+        size = FRAME_SIZE + COMMAND_SIZE * (commanded_speed is not None)
+        self.observation_space = Box(-np.inf, np.inf, (size,))
+        self._action_scale = checks.positive("action_scale", action_scale)
+        zero_action = checks.one_of("middle", "clips")("zero_action", zero_action)
 
         clips = [read_clip(source) for source in sources]
         self.data_digest = digest_of(Path(clip.name) for clip in clips)
         self.motions = Motions(list(map(_on_the_floor, clips)), weights, 1 / STEPS_A_SECOND)
+        self._rest = (LOW + HIGH) / 2
+        if zero_action == "clips":
+            self._rest = self._over_clips(lambda qpos: qpos[7:]).mean(0)
         physics = physics or ("mujoco" if jax.default_backend() == "cpu" else "mjx")
-        text = mjcf(timestep, self_collision, for_mjx=physics == "mjx")
+        text = mjcf(timestep, self_collision, damping_ms, for_mjx=physics == "mjx")
         self._advance = ENGINES[physics](mujoco.MjModel.from_xml_string(text), substeps)
 
     def reset(self, key: jax.Array) -> tuple[HumanoidState, jax.Array]:
@@ -100,29 +130,50 @@ class Humanoid(Env):
         qpos, qvel = self.motions.at(clip, time)
         qpos = qpos.at[7:].set(jnp.clip(qpos[7:], LOW, HIGH))
         qpos = qpos.at[2].add(jnp.maximum(_CLEARANCE - sole_height(qpos), 0))
-        seen, means = frame(qpos, qvel), jnp.zeros(2, jnp.float32)
-        return HumanoidState(qpos, qvel, seen, clip, time, jnp.int32(0), means), seen
+        command = None
+        if self._commands:
+            command = self._commands.draw(jax.random.fold_in(key, 2), heading(qpos))
+        seen, means = self._frame(qpos, qvel), jnp.zeros(4 if command else 2, jnp.float32)
+        state = HumanoidState(qpos, qvel, seen, clip, time, jnp.int32(0), means, command)
+        return state, _observe(state)
 
     def step(
         self, key: jax.Array, state: HumanoidState, action: jax.Array
     ) -> tuple[HumanoidState, TimeStep]:
-        qpos, qvel = self._advance(state.qpos, state.qvel, joint_targets(action))
-        seen, time = frame(qpos, qvel), state.time + 1
-        fallen = qpos[2] < self._fall_height
+        qpos, qvel = self._advance(state.qpos, state.qvel, self.joint_targets(action))
+        seen, time = self._frame(qpos, qvel), state.time + 1
         velocity = (qpos[:2] - state.qpos[:2]) * STEPS_A_SECOND
+        now = {"speed": jnp.linalg.norm(velocity), "pose_distance": self._pose_distance(qpos)}
         reward: Any = 1.0
         if self._target_speed is not None:
             reward = jnp.exp(-jnp.square(self._target_speed - velocity[0]) / 4)
+        if self._commands and state.command:
+            reward, errors = state.command.judge(qpos, velocity)
+            now |= errors
+            state = state.replace(command=self._commands.following(key, state.command))
 
         # Evaluation sums over an episode, so each step gives the change in the means.
-        now = jnp.stack([jnp.linalg.norm(velocity), self._pose_distance(qpos)])
-        change = (now - state.means) / time
-        extras = {"speed": change[0], "pose_distance": change[1]}
+        change = (jnp.stack(list(now.values())) - state.means) / time
+        extras = dict(zip(now, change, strict=True))
         extras |= {FEATURES: jnp.append(seen, state.frame)[None], FEATURES_VALID: jnp.ones(1, bool)}
         state = state.replace(
             qpos=qpos, qvel=qvel, frame=seen, time=time, means=state.means + change
         )
-        return state, TimeStep(seen, reward, fallen, extras=extras)
+        fallen = qpos[2] < self._fall_height
+        return state, TimeStep(_observe(state), reward, fallen, extras=extras, metrics=now)
+
+    def steer(
+        self, state: HumanoidState, speed: Any, heading: Any
+    ) -> tuple[HumanoidState, jax.Array]:
+        """`state, obs` under a command of your own, which holds until you give another."""
+        if state.command is None:
+            raise ValueError("This humanoid takes no commands; give it a commanded_speed.")
+        for_ever = jnp.int32(np.iinfo(np.int32).max)
+        state = state.replace(command=Command(jnp.float32(speed), jnp.float32(heading), for_ever))
+        return state, _observe(state)
+
+    def joint_targets(self, action: jax.Array) -> jax.Array:
+        return self._rest + self._action_scale * (HIGH - LOW) * jnp.clip(action, -1, 1)
 
     def demonstrations(self, key: jax.Array, n: int) -> jax.Array:
         """Pairs of a clip's frames a step apart, the newer first, as the features are."""
@@ -130,7 +181,7 @@ class Humanoid(Env):
         def pair(key: jax.Array) -> jax.Array:
             clip, time = self.motions.draw(key)
             times = time - jnp.float32([0, 1 / STEPS_A_SECOND])
-            return jax.vmap(lambda time: frame(*self.motions.with_spins(clip, time)))(times).ravel()
+            return jax.vmap(lambda time: self._frame(*self.motions.with_spins(clip, time)))(times).ravel()
 
         return jax.vmap(pair)(jax.random.split(key, checks.count("n", n)))
 
@@ -153,15 +204,20 @@ class Humanoid(Env):
 
     @cached_property
     def _postures(self) -> np.ndarray:
+        return self._over_clips(posture)
+
+    def _over_clips(self, function: Any) -> np.ndarray:
         frames = self.motions.durations * STEPS_A_SECOND
         counts = np.round(frames * min(1, _MAX_POSTURES / frames.sum())).astype(int) + 1
         times = np.concatenate(list(map(np.linspace, 0 * frames, self.motions.durations, counts)))
         clips = np.repeat(np.arange(len(counts)), counts)
-        return _in_clips(posture, self.motions, clips, times)
+        return _in_clips(function, self.motions, clips, times)
 
 
-def joint_targets(action: jax.Array) -> jax.Array:
-    return (LOW + HIGH) / 2 + (HIGH - LOW) * jnp.clip(action, -1, 1)
+def _observe(state: HumanoidState) -> jax.Array:
+    if state.command is None:
+        return state.frame
+    return jnp.append(state.frame, state.command.as_seen(state.qpos))
 
 
 def _on_the_floor(clip: Clip) -> Clip:

@@ -73,12 +73,20 @@ def sole_height(qpos: jax.Array) -> jax.Array:
     return (positions[FEET, None] + turn(matrices[FEET, None], FOOT_CORNERS))[..., 2].min()
 
 
+def heading(qpos: jax.Array) -> jax.Array:
+    """Where the pelvis faces, in radians from the world's x towards its y."""
+    x, y = from_quaternion(qpos[3:7])[:2, 0]
+    return jnp.arctan2(y, x)
+
+
 def posture(qpos: jax.Array) -> jax.Array:
     """Each body's position from the pelvis, with the heading taken out."""
     return _ahead(qpos, body_poses(qpos)[0] - qpos[:3])
 
 
-def frame(qpos: jax.Array, qvel: jax.Array, spins: jax.Array | None = None) -> jax.Array:
+def frame(
+    qpos: jax.Array, qvel: jax.Array, spins: jax.Array | None = None, *, local_root: bool = False
+) -> jax.Array:
     """Isaac Gym's 105 numbers. The simulator and the clips both come through here.
 
     Any difference in convention between the two would let the discriminator win for free.
@@ -95,7 +103,7 @@ def frame(qpos: jax.Array, qvel: jax.Array, spins: jax.Array | None = None) -> j
     return jnp.concatenate(
         [
             qpos[2:3],
-            tangent_and_normal(root),
+            tangent_and_normal(_ahead(qpos, root.T).T if local_root else root),
             _ahead(qpos, qvel[:3]),
             _ahead(qpos, turn(root, qvel[3:6])),
             *joints,

@@ -117,11 +117,18 @@ TRIPLES = np.array([hinges for hinges in _BY_JOINT if len(hinges) == 3], np.int3
 SINGLES = np.array([hinges[0] for hinges in _BY_JOINT if len(hinges) == 1], np.int32)
 
 
-def mjcf(timestep: float, self_collision: bool, *, for_mjx: bool = False) -> str:
-    """MJX would stand a tilted box on its lowest corner alone, so there each gets a tiny sphere."""
+def mjcf(
+    timestep: float, self_collision: bool, damping_ms: int = 100, *, for_mjx: bool = False
+) -> str:
+    """`damping_ms` is each joint's damping over its stiffness.
+
+    MJX would stand a tilted box on its lowest corner alone, so there each gets a tiny sphere.
+    """
     root = Element("mujoco", model="humanoid")
     options = _add(root, "option", timestep=timestep, integrator="implicitfast")
     options.attrib |= {"iterations": "6", "ls_iterations": "8", "tolerance": "1e-4"}
+    if not for_mjx:  # It finds the same forces in two thirds of the time, but MJX lacks it.
+        options.attrib |= {"solver": "PGS", "iterations": "30", "tolerance": "1e-6"}
     world, actuators = _add(root, "worldbody"), _add(root, "actuator")
     _add(world, "geom", name="floor", type="plane", size=(0, 0, 1), friction=1, condim=3)
 
@@ -135,16 +142,16 @@ def mjcf(timestep: float, self_collision: bool, *, for_mjx: bool = False) -> str
         if body.parent is None:
             _add(elements[body.name], "freejoint")
         if body.joint:
-            _add_joint(elements[body.name], actuators, body.joint)
+            _add_joint(elements[body.name], actuators, body.joint, damping_ms)
         for shape in _rods(body) or _foot(for_mjx):
             _add(elements[body.name], "geom", **contact | shape)
     return tostring(root, "unicode")
 
 
-def _add_joint(body: Element, actuators: Element, joint: Joint) -> None:
+def _add_joint(body: Element, actuators: Element, joint: Joint, damping_ms: int) -> None:
     axes = np.eye(3) if len(joint.ranges) == 3 else [(0, 1, 0)]
     # The damping is the joint's. Inside the actuator, the torque limit would cut it off.
-    hinge = {"damping": joint.stiffness / 10, "armature": joint.armature}
+    hinge = {"damping": joint.stiffness * damping_ms / 1000, "armature": joint.armature}
     servo = {"kp": joint.stiffness, "forcerange": (-joint.torque, joint.torque)}
     for name, axis, limits in zip(hinge_names(joint), axes, joint.ranges, strict=True):
         _add(

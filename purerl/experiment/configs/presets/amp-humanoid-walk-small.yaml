@@ -1,18 +1,26 @@
 algorithm: amp
 env: purerl/Humanoid
-env_options: {motions: walk, substeps: 2, self_collision: false}
-total_timesteps: 6_144_000
-num_logs: 60
+env_options:
+  motions: walk
+  substeps: 2
+  self_collision: false
+  damping_ms: 30
+  local_root: true
+  zero_action: clips
+  action_scale: 0.5
+total_timesteps: 4_096_000
+num_logs: 50
 num_envs: 256
 num_steps: 16
 num_epochs: 3
 num_minibatches: 4
 gamma: 0.95
-learning_rate: {actor: 2e-4, critic: 5e-4, discriminator: 2e-4}
+gae_lambda: 0.85
+learning_rate: {actor: 2e-4, critic: 1e-3, discriminator: 4e-4}
 max_grad_norm: 1
 hidden_sizes: [256, 128]
 activation: relu
-fixed_deviation: 0.055023  # exp(-2.9)
+fixed_deviation: 0.07
 discriminator_hidden_sizes: [256, 128]
 discriminator_steps: 4
 discriminator_batch_size: 256

@@ -5,6 +5,8 @@ num_envs: 64
 num_steps: 64
 num_epochs: 2
 num_minibatches: 8
+recurrent: gru
+hidden_sizes: [64]
 activation: relu
 learning_rate: 2e-3
 gae_lambda: 0.9

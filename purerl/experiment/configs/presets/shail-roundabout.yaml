@@ -4,7 +4,9 @@ env_options:
   scene_seed: [0, 1, 2, 3, 4, 5, 6, 7]
   observation: lidar
   target_speeds: [0, 2, 4, 5, 6, 7, 8, 9]
-total_timesteps: 2_048_000
+  foresight_steps: 48
+  sees_progress: true
+total_timesteps: 512_000
 num_envs: 128
 num_steps: 32
 gae_lambda: 0.9

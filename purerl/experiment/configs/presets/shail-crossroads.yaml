@@ -1,0 +1,2 @@
+preset: shail-roundabout
+env: purerl/Crossroads

@@ -43,8 +43,13 @@ class DDPGConfig(OffPolicyConfig):
     exploration_noise: Coefficient = 0.2
     noise_correlation: Fraction = 0.85
 
+    def next_noise(self, noise: jax.Array, key: jax.Array) -> jax.Array:
+        """With no past, it starts at its full size, which a policy without memory needs."""
+        draw = jax.random.normal(key, noise.shape, jnp.float32)
+        return correlated_noise(noise, draw, jnp.where(noise == 0, 0, self.noise_correlation))
+
     def build(self, spec: EnvSpec) -> Agent:
-        return deterministic_policy_gradient(self, spec)
+        return deterministic_policy_gradient(ContinuousQ(self, spec))
 
 
 class TD3Config(DDPGConfig):
@@ -63,39 +68,45 @@ class TD3Config(DDPGConfig):
     target_noise_clip: Coefficient = 0.5
     policy_delay: Count = 2
 
-    def build(self, spec: EnvSpec) -> Agent:
-        def smooth(action: jax.Array, key: jax.Array) -> jax.Array:
-            noise = self.target_noise * jax.random.normal(key, action.shape, jnp.float32)
-            limit = self.target_noise_clip
-            return jnp.clip(action + jnp.clip(noise, -limit, limit), -1, 1)
+    def smooth(self, action: jax.Array, key: jax.Array) -> jax.Array:
+        noise = self.target_noise * jax.random.normal(key, action.shape, jnp.float32)
+        limit = self.target_noise_clip
+        return jnp.clip(action + jnp.clip(noise, -limit, limit), -1, 1)
 
-        return deterministic_policy_gradient(self, spec, smooth, self.policy_delay)
+    def build(self, spec: EnvSpec) -> Agent:
+        networks = ContinuousQ(self, spec)
+        return deterministic_policy_gradient(networks, self.smooth, self.policy_delay)
 
 
 def deterministic_policy_gradient(
-    cfg: DDPGConfig,
-    spec: EnvSpec,
+    networks: ContinuousQ,
     smooth: Callable[[jax.Array, jax.Array], jax.Array] = lambda action, key: action,
     policy_delay: int = 1,
+    *,
+    value: Callable[..., jax.Array] = ContinuousQ.first_q,
+    has_target_actor: bool = True,
+    **acting: Any,
 ) -> Agent:
-    networks = ContinuousQ(cfg, spec)
+    """The actor climbs `value(networks, features, action)`. `acting` is for `off_policy_agent`.
+
+    The targets follow when the actor moves, or with no target actor, whenever the critics do.
+    """
+    cfg: Any = networks.cfg
     learner = Learner(networks)
 
     def init(key: jax.Array) -> TrainState:
-        return with_replay(learner, learner.init(key), targets=["actor", "critic"])
+        return with_replay(learner, learner.init(key), ["actor"] * has_target_actor + ["critic"])
 
     def explore(
         online: ContinuousQ, features: Any, key: jax.Array, _: TrainState, noise: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
-        draw = jax.random.normal(key, noise.shape, jnp.float32)
-        # With no past, the noise starts at its full size, which a policy without memory needs.
-        noise = correlated_noise(noise, draw, jnp.where(noise == 0, 0, cfg.noise_correlation))
+        noise = cfg.next_noise(noise, key)
         return online.greedy(features) + cfg.exploration_noise * noise, noise
 
     def actor_loss(new: ContinuousQ, row: Transition) -> tuple[jax.Array, Metrics]:
         features = new.features(row.obs)
         action, overshoot = new.action(features)
-        loss = -new.first_q(features, action)
+        loss = -value(new, features, action)
         return loss + overshoot, {"policy_loss": loss}
 
     def learn(
@@ -113,18 +124,21 @@ def deterministic_policy_gradient(
             state, ["critic", "encoder"], ContinuousQ.critic_loss, batch, targets, key=key
         )
 
+        def follow(state: TrainState) -> TrainState:
+            # The targets stand still where the critics' step was skipped.
+            return follow_targets(state, cfg.tau * of_critic["update_count"])
+
         def improve(state: TrainState) -> tuple[TrainState, Metrics]:
             state, metrics = learner.descend(state, "actor", actor_loss, batch, key=key)
-            # The targets stand still where the critics' step was skipped.
-            return follow_targets(state, cfg.tau * of_critic["update_count"]), metrics
+            return follow(state) if has_target_actor else state, metrics
 
         is_due = policy_delay == 1 or step % policy_delay == 0
         state, of_actor = when(is_due, improve, state, often=True)
-        return state, of_critic | of_actor
+        return state if has_target_actor else follow(state), of_critic | of_actor
 
     def update(state: TrainState, rollout: Rollout, key: jax.Array) -> tuple[TrainState, Metrics]:
         state, metrics = fit_replay(learner, state, learn, rollout, key)
         return state, metrics | {"exploration_noise": jnp.asarray(cfg.exploration_noise)}
 
-    quiet = jnp.zeros(networks.shape, jnp.float32)
-    return off_policy_agent(networks, init=init, explore=explore, update=update, first_noise=quiet)
+    plain = {"explore": explore, "first_noise": jnp.zeros(networks.shape, jnp.float32)}
+    return off_policy_agent(networks, init=init, update=update, **plain | acting)

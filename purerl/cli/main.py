@@ -14,6 +14,7 @@ _COMMANDS = {
     "train": "Train a preset, an algorithm or a config file, with logs and checkpoints.",
     "eval": "Play episodes with a saved policy.",
     "plot": "Draw the learning curves of runs.",
+    "compare": "Give the statistics of methods over tasks, as a table or a figure.",
     "render": "Write an episode of a saved policy as a GIF, an MP4 or a web page.",
     "export": "Write a saved policy as an ONNX model.",
     "sweep": "Train and rank every point of a grid.",
@@ -59,7 +60,7 @@ def _fail(status: int) -> NoReturn:
 def _run(arguments: list[str]) -> None:
     name, *rest = arguments or ["--help"]
     if name in _HELP:
-        commands = "\n".join(f"  {name:<8}{purpose}" for name, purpose in _COMMANDS.items())
+        commands = "\n".join(f"  {name:<9}{purpose}" for name, purpose in _COMMANDS.items())
         print(
             f"usage: purerl COMMAND ...\n\n{commands}\n\n`purerl COMMAND --help` shows its flags."
         )

@@ -42,6 +42,7 @@ def main(parser: Parser, arguments: list[str]) -> None:
     add("--resume", action="store_true", help="continue the run in the folder, if there is one")
     add("--anyway", action="store_true", help="resume, though code or files have changed")
     add("--checkpoint", metavar="DIR", help="a run or a checkpoint to warm-start from")
+    add("--track", action="append", metavar="wandb|mlflow", help="also log there")
     add_process_flags(parser)
     parsed = parser.parse(add_field_flags(parser, arguments))
 
@@ -78,7 +79,15 @@ def _train(cfg: Config, folder: Path, parsed: argparse.Namespace) -> None:
     if parsed.resume:
         team.on_leader(lambda: _say_if_nothing_resumes(cfg, folder, seeds))
     try:
-        result = run(cfg, folder, seeds, state=state, checkpoint_every=every, resume=parsed.resume)
+        result = run(
+            cfg,
+            folder,
+            seeds,
+            state=state,
+            checkpoint_every=every,
+            resume=parsed.resume,
+            track=parsed.track,
+        )
     except (KeyboardInterrupt, SystemExit):
         if team.is_joint:
             print("Stopped. To go on, add --resume to the same commands.", file=sys.stderr)
@@ -87,6 +96,7 @@ def _train(cfg: Config, folder: Path, parsed: argparse.Namespace) -> None:
             if parsed.checkpoint is not None:  # A seed with no checkpoint needs it again.
                 flags += f" --checkpoint {shlex.quote(parsed.checkpoint)}"
             flags += "".join(f" --import {shlex.quote(x)}" for x in parsed.modules or ())
+            flags += "".join(f" --track {x}" for x in parsed.track or ())
             command = f"purerl train {shlex.quote(str(folder))} {flags}"
             print(f"Stopped. To go on: {command}", file=sys.stderr)
         raise

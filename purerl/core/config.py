@@ -22,6 +22,7 @@ from purerl.core.schedules import LinearSchedule, Schedule, check_schedule
 OptimizerFactory = Callable[[Any], optax.GradientTransformation]
 
 Count = Annotated[int, checks.count]
+OptionalCount = Annotated[int | None, checks.optional(checks.count)]
 Flag = Annotated[bool, checks.flag]
 Fraction = Annotated[float, checks.fraction]
 Coefficient = Annotated[float, checks.non_negative]

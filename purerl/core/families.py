@@ -15,7 +15,16 @@ from purerl.core.config import (
     Fraction,
     Limit,
     OptionalNumber,
+    OptionalPositive,
 )
+
+_below_1 = checks.number("a number from 0 to under 1", lambda x: (x >= 0) & (x < 1))
+OptionalFraction = Annotated[float | None, checks.optional(_below_1)]
+OptionalSizes = Annotated[
+    tuple[int, ...] | None, checks.optional(checks.sequence_of(checks.count, "(64, 64)"))
+]
+Architecture = Annotated[str, checks.one_of("mlp", "simba", "batch_renorm", "flash")]
+CriticHeadName = Annotated[str, checks.one_of("scalar", "categorical", "quantile")]
 
 
 class MinibatchConfig(Config):
@@ -68,9 +77,7 @@ class OnPolicyConfig(MinibatchConfig):
     normalize_value: Flag = True
     normalize_reward: Flag = False
     desired_kl: Limit = None
-    critic_hidden_sizes: Annotated[
-        tuple[int, ...] | None, checks.optional(checks.sequence_of(checks.count, "(64, 64)"))
-    ] = None
+    critic_hidden_sizes: OptionalSizes = None
     critic_epochs: Annotated[int | None, checks.optional(checks.count)] = None
     initialization: Annotated[str, checks.one_of("orthogonal", "uniform")] = "orthogonal"
 
@@ -118,6 +125,15 @@ class OffPolicyConfig(Config):
         max_value: Its highest.
         history_length: The latest observations over which a recurrent encoder is run again for
             each transition, from the memory that was stored with the first of them.
+        normalize_reward: Divide rewards by the spread of their discounted sums, or by more if the
+            largest of those would not fit a categorical head.
+        architecture: Of the built-in networks: "mlp", "batch_renorm" as in CrossQ, or "simba" or
+            "flash", which have a residual block for each of the equal hidden sizes.
+        critic_hidden_sizes: The built-in critic's hidden layers. None is `hidden_sizes`.
+        critic_layer_norm: Normalise each hidden layer of an "mlp" critic.
+        critic_dropout: The rate of dropout in each of those. None is off.
+        adam_beta1: The momentum of the networks' default optimiser. None is 0.9.
+        weight_decay: Makes that optimiser AdamW. None is off.
     """
 
     total_timesteps: Count = 100_000
@@ -135,11 +151,18 @@ class OffPolicyConfig(Config):
     prioritized: Flag = False
     priority_exponent: Fraction = 0.6
     importance_exponent: Coefficient = 0.4
-    critic_head: Annotated[str, checks.one_of("scalar", "categorical", "quantile")] = "scalar"
+    critic_head: CriticHeadName = "scalar"
     num_atoms: Annotated[int, checks.whole(2)] = 51
     min_value: OptionalNumber = None
     max_value: OptionalNumber = None
     history_length: Count = 8
+    normalize_reward: Flag = False
+    architecture: Architecture = "mlp"
+    critic_hidden_sizes: OptionalSizes = None
+    critic_layer_norm: Flag = False
+    critic_dropout: OptionalFraction = None
+    adam_beta1: OptionalFraction = None
+    weight_decay: OptionalPositive = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -150,6 +173,7 @@ class OffPolicyConfig(Config):
             )
         if self.critic_head == "categorical":
             _check_range(self.min_value, self.max_value)
+        self._check_architecture()
         if self._iterations_in(self.learning_starts) >= self.num_iterations:
             warnings.warn(
                 f"learning_starts is {self.learning_starts:,}, so this run of "
@@ -157,6 +181,20 @@ class OffPolicyConfig(Config):
                 "lower it, or raise total_timesteps.",
                 stacklevel=3,
             )
+
+    def _check_architecture(self) -> None:
+        kind = self.architecture
+        if kind != "mlp" and (self.critic_layer_norm or self.critic_dropout is not None):
+            raise ValueError(
+                f"architecture is {kind!r}; leave out critic_layer_norm and critic_dropout, which "
+                "are for 'mlp'."
+            )
+        for name in ("hidden_sizes", "critic_hidden_sizes") if kind in ("simba", "flash") else ():
+            if (sizes := getattr(self, name)) is not None and len(set(sizes)) != 1:
+                raise ValueError(
+                    f"{name} is {sizes}, and architecture is {kind!r}; give one width once for "
+                    "each residual block, such as (256, 256)."
+                )
 
 
 def _check_range(low: Any, high: Any) -> None:

@@ -80,7 +80,9 @@ class OptionsWrapper(Wrapper):
         """Not known until a subclass has set what its `margin` needs."""
         margins = None
         if self._show_margins:
-            shapes = jax.eval_shape(lambda key: self._judge(self.env.reset(key)[0]), jax.random.key(0))
+            shapes = jax.eval_shape(
+                lambda key: self._judge(self.env.reset(key)[0]), jax.random.key(0)
+            )
             margins = Box(-np.inf, np.inf, shapes[1].shape)
         return self._observe(*self._spaces, margins)
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Collection, Mapping
+from functools import partial
 from typing import Any
 
 import jax
@@ -11,6 +12,7 @@ import optax
 from purerl.core import checks
 from purerl.core.agent import Metrics
 from purerl.core.config import Config, OptimizerFactory
+from purerl.core.families import OffPolicyConfig
 from purerl.fast.adam import AdamSteps, OptaxSteps, adam, is_worth_packing, root, sum_of_squares
 from purerl.fast.loops import scan
 from purerl.fast.switch import uses_cpu_tricks, uses_tricks
@@ -24,11 +26,15 @@ Loss = Callable[[ByRole, Any], tuple[jax.Array, Metrics]]
 
 @dataclasses.dataclass(frozen=True)
 class Descent:
-    """An optimiser and a rate for each role. A factory of None is Adam."""
+    """An optimiser and a rate for each role. A factory of None is Adam.
+
+    A role's constraint is `weights -> weights`, and follows each of its steps.
+    """
 
     factories: Mapping[str, OptimizerFactory | None]
     rates: Mapping[str, Any]
     max_grad_norm: Any
+    constraints: Mapping[str, Callable[[Any], Any]] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def from_config(
@@ -40,6 +46,8 @@ class Descent:
         """
         factories = _for_each_role("optimizer", cfg.optimizer, roles, like, others)
         rates = _for_each_role("learning_rate", cfg.learning_rate, roles, like, others)
+        if isinstance(cfg, OffPolicyConfig) and (adamw := _adamw(cfg)):
+            factories |= {role: adamw for role in roles if factories[role] is None}
         return cls(factories, rates, cfg.max_grad_norm)
 
     def scaled(self, factor: Any, roles: tuple[str, ...]) -> "Descent":
@@ -137,7 +145,7 @@ class Descent:
         return OptaxSteps(self._optimizer(role), state)
 
     def _is_quick_adam(self, role: str) -> bool:
-        return self.factories[role] is None and uses_tricks()
+        return self.factories[role] is None and role not in self.constraints and uses_tricks()
 
     def _optimizer(self, role: str) -> optax.GradientTransformation:
         default = adam if uses_tricks() else optax.adam
@@ -147,7 +155,19 @@ class Descent:
                 f"optimizer returned {optimizer!r} for the {role}; "
                 "return an optax optimiser, such as optax.adam(rate)."
             )
-        return optimizer
+        if (constrain := self.constraints.get(role)) is None:
+            return optimizer
+
+        def within(updates: Any, weights: Any) -> Any:
+            return optax.tree.sub(constrain(optax.apply_updates(weights, updates)), weights)
+
+        return optax.chain(optimizer, optax.stateless(within))
+
+
+def _adamw(cfg: OffPolicyConfig) -> OptimizerFactory | None:
+    given = {"b1": cfg.adam_beta1, "weight_decay": cfg.weight_decay}
+    given = {name: x for name, x in given.items() if x is not None}
+    return partial(optax.adamw, **{"weight_decay": 0.0} | given) if given else None
 
 
 def _gradient(

@@ -1,6 +1,7 @@
 """How agents that learn action values explore: a random warm-up, epsilon-greedy, and noise."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import chex
@@ -11,7 +12,7 @@ from purerl.core.agent import Agent, TrainState
 from purerl.core.families import EpsilonGreedyConfig, OffPolicyConfig
 from purerl.core.rollout import Row
 from purerl.core.spaces import Box
-from purerl.learning.off_policy import is_learning
+from purerl.learning.off_policy import is_learning, replay_reward_scale
 from purerl.networks.observations import Features
 from purerl.networks.q_networks import DiscreteQ, QNetworks
 from purerl.ops.actions import random_allowed, to_env_units
@@ -24,7 +25,8 @@ def off_policy_agent(
     explore: Callable[..., Any],
     update: Callable[..., Any],
     greedy: Callable[..., jax.Array] | None = None,
-    first_noise: jax.Array | None = None,
+    first_noise: Any = None,
+    restarts_noise: bool = False,
 ) -> Agent:
     """An `Agent` that acts at random in the warm-up, then by `explore`, or greedily if asked.
 
@@ -37,6 +39,7 @@ def off_policy_agent(
         greedy: `(networks, features) -> action`, for evaluation. By default, the networks' own.
         first_noise: The start of noise that is carried from step to step. `explore` then takes the
             noise last, and returns `action, noise`.
+        restarts_noise: Each episode begins with `first_noise` again.
     """
     cfg: Any = networks.cfg
     space: Any = networks.spec.action_space
@@ -79,18 +82,24 @@ def off_policy_agent(
             )
 
         own, noise = memory if networks.recurrent_roles else (None, memory)
+        if restarts_noise:
+            noise = jax.vmap(restarted)(row["first"], noise)
         keys = jax.random.split(key, len(jax.tree.leaves(row["obs"])[0]))
         own, fields = networks.for_each_env(choose, state, own, row, keys, noise)
         noise = fields.pop("noise")
         return (own, noise) if networks.recurrent_roles else noise, fields
 
+    def restarted(first: jax.Array, noise: Any) -> Any:
+        return jax.tree.map(partial(jnp.where, first), first_noise, noise)
+
+    def value(state: TrainState, obs: Any, action: Any = None) -> jax.Array:
+        return networks.value(state, obs, action) * replay_reward_scale(cfg, state)
+
     def init_memory(num_envs: int) -> Any:
-        noise = None if first_noise is None else jnp.repeat(first_noise[None], num_envs, 0)
+        noise = jax.tree.map(lambda x: jnp.repeat(x[None], num_envs, 0), first_noise)
         return (networks.init_memory(num_envs), noise) if networks.recurrent_roles else noise
 
-    return Agent(
-        init=init, act=act, update=checked_update, value=networks.value, init_memory=init_memory
-    )
+    return Agent(init=init, act=act, update=checked_update, value=value, init_memory=init_memory)
 
 
 def has_policy(cfg: OffPolicyConfig, state: TrainState) -> jax.Array:

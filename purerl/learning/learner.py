@@ -1,6 +1,7 @@
 """Gradient steps on a loss that is written for one sample: one step, or epochs of minibatches."""
 
 import copy
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, Self, TypeVar
 
@@ -50,7 +51,9 @@ class Learner(Generic[N]):
         for role in self.cfg.networks.keys() - known:
             advice = checks.suggest(role, known)
             raise ValueError(f"networks has the unknown role {role!r}. {advice}")
-        self._descent = Descent.from_config(self.cfg, networks.roles, further, others)
+        descent = Descent.from_config(self.cfg, networks.roles, further, others)
+        constraints = {role: x.constrain for role, x in networks.by_role.items() if x.constrain}
+        self._descent = dataclasses.replace(descent, constraints=constraints)
 
     @property
     def learning_rate(self) -> Any:
@@ -119,6 +122,27 @@ class Learner(Generic[N]):
         for name, x in terms.items():
             metrics |= {name: jnp.where(is_taken, x, jnp.nan), name + WEIGHT: taken}
         return state.replace(params=params, opt_state=opt_state), metrics
+
+    def targets_in_training(
+        self,
+        state: TrainState,
+        role: str,
+        step: Callable[..., Any],
+        batch: Any,
+        *beside: Any,
+        key: jax.Array,
+    ) -> Any:
+        """`step(targets, sample, *beside)` for each sample, with that role in training mode.
+
+        So it goes by the batch's own statistics, which are then dropped.
+        """
+        target, samples = state.params | state.params["target"], (batch, *beside)
+        return self._for_each_sample(
+            lambda bound, sample: step(bound, *sample),
+            state.replace(params=target),
+            [role],
+            (samples, None, self._keys(jax.random.fold_in(key, 1), _batch_size(samples))),
+        )[0]
 
     def fit_epochs(
         self,

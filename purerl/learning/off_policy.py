@@ -19,7 +19,13 @@ from purerl.core.spaces import Box
 from purerl.fast.loops import only_if, repeat
 from purerl.fast.packing import Apart
 from purerl.learning.learner import PRIORITY, Learner
-from purerl.learning.preprocessing import screen, track_obs
+from purerl.learning.preprocessing import (
+    reward_scale,
+    screen,
+    track_obs,
+    track_rewards,
+    with_return_normalizers,
+)
 from purerl.networks.network import STATISTICS
 from purerl.networks.roles import History
 from purerl.ops.actions import from_env_units
@@ -45,6 +51,9 @@ def with_replay(
     if cfg.prioritized:
         extras["priorities"] = Priorities.empty(replay.capacity)
     state = state.replace(extras=state.extras | extras)
+    if cfg.normalize_reward:
+        state = with_return_normalizers(state, cfg.num_envs, value=False, reward=True)
+        state.normalizers["largest_return"] = jnp.zeros((), jnp.float32)
     if not targets:
         return state
     for role in set(targets) - {"encoder", *state.params}:
@@ -68,6 +77,7 @@ def fit_replay(
     cfg, iteration = _config_of(learner), state.iteration
     rollout, valid, logged = screen(rollout)
     state = _stored(cfg, state, rollout, valid)
+    state = track_rewards(state, rollout, valid, cfg.gamma ** rollout.extras.get("duration", 1))
     # The ring stays out of what the loop carries, which XLA may copy.
     ring, replay = state.extras["replay"], _layout(cfg)
     state = state.replace(extras={k: v for k, v in state.extras.items() if k != "replay"})
@@ -86,6 +96,8 @@ def fit_replay(
             obs, before = (_history(cfg, ring, x, iteration) for x in (indices, last))
             batch = batch.replace(obs=obs, next_obs=_followed_by(before, batch.next_obs))
         batch = batch.replace(weight=batch.weight * importance)
+        if cfg.normalize_reward:
+            batch = batch.replace(reward=batch.reward / replay_reward_scale(cfg, state))
         state, metrics = learn(state, batch, learn_key, done + index + 1)
         error = (metrics := dict(metrics)).pop(PRIORITY, None)
         if cfg.prioritized:
@@ -128,6 +140,17 @@ def when(
 def is_learning(cfg: OffPolicyConfig, state: TrainState) -> jax.Array:
     """Whether the warm-up is over."""
     return jnp.asarray(state.iteration >= _warm_up(cfg))
+
+
+def replay_reward_scale(cfg: OffPolicyConfig, state: TrainState) -> Any:
+    """What `normalize_reward` divides by: at least enough for a categorical head's range."""
+    if "largest_return" not in state.normalizers:
+        return 1.0
+    largest, scale = state.normalizers["largest_return"], reward_scale(state)
+    if cfg.critic_head == "categorical":
+        bounds: Any = cfg.min_value, cfg.max_value
+        scale = jnp.maximum(scale, largest / jnp.maximum(-bounds[0], bounds[1]))
+    return jnp.where(largest > 0, scale, 1)  # Until a first reward, there is nothing to go by.
 
 
 def _config_of(learner: Learner[Any]) -> OffPolicyConfig:

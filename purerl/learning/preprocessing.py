@@ -14,6 +14,7 @@ from purerl.core.spaces import Box, ObservationSpace, Space
 from purerl.ops.bad_numbers import finite_rows, zero_nonfinite, zero_rows
 from purerl.ops.moments import Moments
 from purerl.ops.objectives import running_returns
+from purerl.ops.shards import max_over_shards
 
 
 def screen(rollout: Rollout) -> tuple[Rollout, jax.Array, Metrics]:
@@ -72,6 +73,9 @@ def track_rewards(
     ended = rollout.terminated | rollout.truncated
     so_far, sums = running_returns(state.extras["running_return"], rollout.reward, ended, discount)
     state = _with(state, reward=state.normalizers["reward"].update(sums, valid))
+    if (largest := state.normalizers.get("largest_return")) is not None:
+        latest = max_over_shards(jnp.where(valid & jnp.isfinite(sums), abs(sums), 0).max())
+        state = _with(state, largest_return=jnp.maximum(largest, latest))
     return state.replace(extras=state.extras | {"running_return": so_far})
 
 

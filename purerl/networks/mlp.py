@@ -64,9 +64,7 @@ class MLP(nn.Module):
         kernel = layer["kernel"]
         if self.spectral_norm and index == len(self.hidden_sizes):
             kernel = kernel / jnp.linalg.norm(kernel)
-        is_plain = self.compute_dtype == "float32"
-        product = dense_product if is_plain else product_in(self.compute_dtype)
-        return product(x, kernel) + layer["bias"]
+        return layer_product(self.compute_dtype)(x, kernel) + layer["bias"]
 
     @nn.nowrap
     def _finish(self, x: jax.Array) -> jax.Array:
@@ -140,6 +138,11 @@ def lecun_matrices(key: jax.Array, shapes: Sequence[tuple[int, int]]) -> list[ja
     draws = jax.nn.initializers.lecun_normal()(key, (1, sizes.sum()), jnp.float32)[0]
     parts = jnp.split(computed_once(draws), sizes.cumsum()[:-1])
     return [x.reshape(shape) * shape[0] ** -0.5 for x, shape in zip(parts, shapes, strict=True)]
+
+
+def layer_product(compute_dtype: str) -> Product:
+    """Of one sample and a dense layer's kernel."""
+    return dense_product if compute_dtype == "float32" else product_in(compute_dtype)
 
 
 def product_in(compute_dtype: str, product: Product = jnp.matmul) -> Product:

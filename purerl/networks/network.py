@@ -38,6 +38,7 @@ class Network:
         ensemble: How many copies stand on a first axis of its parameters and its output. None is
             one, with no such axis.
         has_training_mode: Whether it behaves otherwise in a gradient step, as dropout does.
+        constrain: A linen module's method `weights -> weights`, if it has one, for all copies.
     """
 
     def __init__(self, role: str, module: Any, ensemble: int | None = None) -> None:
@@ -45,6 +46,9 @@ class Network:
         self._flax = (_Linen if isinstance(module, nn.Module) else _Nnx)(role, module)
         self.is_recurrent = hasattr(self._flax.example, "initialize_carry")
         self.has_training_mode = self._flax.has_training_mode
+        own = getattr(module, "constrain", None) if isinstance(module, nn.Module) else None
+        self._constrain = own
+        self.constrain = jax.vmap(own) if own and ensemble else own
 
     def init(self, key: jax.Array, *inputs: Any) -> tuple[Any, Params]:
         """One copy's output for these inputs, and the parameters. No memory goes in or out."""
@@ -99,6 +103,8 @@ class Network:
                 f"{', '.join(map(str, shapes))}."
             )
             raise
+        if self._constrain:
+            params = with_weights(params, self._constrain(weights_of(params)))
         if not memory:
             return output, params
         if not (isinstance(output, tuple) and _form(output[:-1]) == _form((*memory,))):

@@ -15,6 +15,7 @@ from purerl.core.config import Config
 from purerl.core.env import EnvSpec
 from purerl.core.families import OffPolicyConfig
 from purerl.core.spaces import Box, Discrete
+from purerl.networks.architectures import BODIES, DropoutMLP
 from purerl.networks.critic_heads import CategoricalHead, CriticHead, QuantileHead, ScalarHead
 from purerl.networks.distributions import ActionDistribution, FromDistrax, Gaussian, Squashed
 from purerl.networks.network import Params, check_size, describe
@@ -48,26 +49,49 @@ class QNetworks(Networks):
         """Each critic's value of the action."""
         return self.head.mean(self.outputs(features, action))
 
-    def lowest(self, features: Features, action: jax.Array) -> jax.Array:
-        """The output of the critic that values the action least."""
+    def mean_q(self, features: Features, action: jax.Array) -> jax.Array:
+        """The mean of the critics' values."""
+        return self.q(features, action).mean()
+
+    def lowest_q(self, features: Features, action: jax.Array) -> jax.Array:
+        """The lowest of the critics' values."""
+        return self.head.mean(self.lowest(features, action))
+
+    def lowest(self, features: Features, action: jax.Array, among: Any = None) -> jax.Array:
+        """The output of the critic that values the action least, of all or `among` some."""
         outputs = self.outputs(features, action)
+        return self.lowest_of(outputs if among is None else outputs[among])
+
+    def lowest_of(self, outputs: jax.Array) -> jax.Array:
+        """The one of the critics' outputs that has the lowest value."""
         if self.head.shape:
             return outputs[self.head.mean(outputs).argmin()]
         # Not `min`, whose gradient is NaN where XLA computes a value twice and rounds differently.
         return functools.reduce(lambda x, y: jnp.where((x <= y) | jnp.isnan(x), x, y), outputs)
 
-    def critic_loss(self, transition: Any, target: jax.Array) -> tuple[jax.Array, dict[str, Any]]:
+    def outputs_now_and_next(self, transition: Any, next_action: jax.Array) -> jax.Array:
+        """`outputs` before and after a `Transition`, as one batch with common statistics."""
+        now = self.features(transition.obs), transition.action
+        following = stop_gradient((self.features(transition.next_obs), next_action))
+        both = jax.tree.map(lambda *pair: jnp.stack(pair), now, following)
+        return self.together(type(self).outputs, *both)
+
+    def critic_loss(
+        self, transition: Any, target: jax.Array, outputs: Any = None
+    ) -> tuple[jax.Array, dict[str, Any]]:
         """The head's loss on one `Transition`, times its `weight` and summed over the critics.
 
-        `target` is from `head.target`. The metrics are `value_loss`, `q_value`, `q_target` and
-        `priority`, so give those of another loss other names.
+        `target` is from `head.target`, and `outputs` are the critics' if they are at hand. The
+        metrics are `value_loss`, `q_value`, `q_target` and `priority`, so give those of another
+        loss other names.
         """
         if jnp.ndim(target) != len(self.head.shape):
             raise ValueError(
                 f"The target has shape {jnp.shape(target)}, and the critic's head is {self.head}; "
                 "make it with networks.head.target."
             )
-        outputs = self.outputs(self.features(transition.obs), transition.action)
+        if outputs is None:
+            outputs = self.outputs(self.features(transition.obs), transition.action)
         loss = transition.weight * self.head.loss(outputs, target).sum()
         q, wanted = self.head.mean(outputs), self.head.target_mean(target)
         logged = {"value_loss": loss, "q_value": q.mean(), "q_target": wanted}
@@ -93,6 +117,21 @@ class QNetworks(Networks):
             action = from_env_units(space, action) if isinstance(space, Box) else action
             action = jnp.broadcast_to(action, shape)
         return over_batch(value_of, self.spec.observation_space, obs, action)
+
+    def _built_in(self, role: str, size: int, **fields: Any) -> Any:
+        """The config's architecture. `fields` are those of `MLP`."""
+        cfg, is_critic = self.cfg, role == "critic"
+        if not isinstance(cfg, OffPolicyConfig):
+            return self.mlp(size, **fields)
+        sizes = cfg.critic_hidden_sizes if is_critic else None
+        sizes = cfg.hidden_sizes if sizes is None else sizes
+        head = self.mlp(size, hidden_sizes=(), **fields)
+        if cfg.architecture != "mlp":
+            return BODIES[cfg.architecture](sizes, head)
+        if is_critic and cfg.critic_dropout is not None:
+            return DropoutMLP(sizes, head, cfg.critic_dropout, cfg.critic_layer_norm)
+        layer_norm = head.layer_norm or (is_critic and cfg.critic_layer_norm)
+        return head.clone(hidden_sizes=sizes, layer_norm=layer_norm)
 
     def _add_critic(
         self, module: Any, inputs: Callable[[Features], Any], actions: int, wanted: str
@@ -129,7 +168,7 @@ class DiscreteQ(QNetworks):
             )
         super().__init__(cfg, spec)
         self.size, each = spec.action_space.n, math.prod(self.head.shape)
-        critic = self.mlp(self.size * each, dueling=each * dueling, **fields)
+        critic = self._built_in("critic", self.size * each, dueling=each * dueling, **fields)
         wanted = f"a value for each of the {self.size} actions"
         self._add_critic(critic, lambda features: (features.actor,), self.size, wanted)
 
@@ -154,10 +193,12 @@ class ContinuousQ(QNetworks):
     """An actor, and critics of an observation and an action.
 
     A `stochastic` actor has a `policy` whose draws are squashed by a tanh. Any other has one
-    `action`.
+    `action`. `fields` are for the built-in actor's `MLP`, such as `output_gain`.
     """
 
-    def __init__(self, cfg: Config, spec: EnvSpec, *, stochastic: bool = False) -> None:
+    def __init__(
+        self, cfg: Config, spec: EnvSpec, *, stochastic: bool = False, **fields: Any
+    ) -> None:
         space = spec.action_space
         if not isinstance(space, Box):
             raise ValueError(
@@ -179,10 +220,12 @@ class ContinuousQ(QNetworks):
                 "entries, or use no encoder."
             )
         self.shape, self.size, self._is_stochastic = space.shape, math.prod(space.shape), stochastic
-        actor = self.mlp(2 * self.size) if stochastic else self.mlp(self.size, squashed=True)
+        actor = self._built_in(
+            "actor", self.size * (1 + stochastic), squashed=not stochastic, **fields
+        )
         self.add("actor", actor, lambda features: (features.actor,), check=self._check_actor)
         self._add_critic(
-            self.mlp(math.prod(self.head.shape)),
+            self._built_in("critic", math.prod(self.head.shape)),
             lambda features: (features.critic, jnp.zeros(self.shape, "float32")),
             1,
             "one number",

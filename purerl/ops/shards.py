@@ -27,6 +27,10 @@ def sum_over_shards(tree: T) -> T:
     return packing.unpack(jax.lax.psum(packing.pack(arrays), SHARDS))
 
 
+def max_over_shards(x: jax.Array) -> jax.Array:
+    return x if shard_count() == 1 else jax.lax.pmax(x, SHARDS)
+
+
 def mean_over_shards(tree: T) -> T:
     """The mean of arrays over the `num_devices` shards of a run, and elsewhere `tree` itself.
 

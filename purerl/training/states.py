@@ -20,6 +20,7 @@ REMEDY = "use the spaces, networks and normalize_ settings that the state was tr
 
 # A normaliser that only one network reads comes and goes with it.
 _READERS = {"value": "critic", "reward": "critic", "features": "discriminator"}
+_READERS["largest_return"] = "critic"
 _SAME_NETWORKS = (
     f"{REMEDY}. Of the built-in networks, only those of PPO, A2C, GAIL, AMP and behaviour cloning "
     "fit each other by default"

@@ -10,6 +10,7 @@ from purerl import DDPGConfig, DQNConfig, PQNConfig, SACConfig, TD3Config
 from tests.probes import Aim, slow, tiny
 
 KEY = jax.random.key(0)
+GREEDY = {"initial_temperature": 1e-4, "target_entropy": -20.0}
 
 
 class Rooms(purerl.Env):
@@ -53,7 +54,14 @@ class ContinuousRooms(Rooms):
         (PQNConfig, {"epsilon_end": 0.5}),
         (DDPGConfig, {"exploration_noise": 0.5}),
         (TD3Config, {"exploration_noise": 0.5, "n_step": 2}),
-        (SACConfig, {"initial_temperature": 1e-4, "target_entropy": -20.0}),
+        (SACConfig, GREEDY),
+        slow(SACConfig, GREEDY | {"num_critics": 4, "target_critics": 2, "policy_delay": 2}),
+        slow(SACConfig, GREEDY | {"critic_dropout": 0.001, "critic_layer_norm": True}),
+        slow(SACConfig, GREEDY | {"architecture": "simba", "normalize_reward": True}),
+        slow(purerl.TQCConfig, GREEDY),
+        slow(purerl.CrossQConfig, GREEDY),
+        slow(purerl.FlashSACConfig, GREEDY),
+        slow(purerl.FastTD3Config, {"exploration_noise": 1.0, "weight_decay": None}),
     ],
 )
 def test_the_known_values_and_the_best_action(algorithm, fields):

@@ -35,6 +35,17 @@ def test_the_mask_falls_back_to_the_first_option():
     assert rows["duration"].ravel().tolist() == [3, 3, 1, 1, 1]
 
 
+def test_with_margins_the_mask_falls_back_to_the_best_and_the_policy_sees_them():
+    class Graded(Waits):
+        def margin(self, time, actions, length):
+            return jnp.stack([7.0 - time - length, -9.0])
+
+    env = Graded(Constant(limit=20), [5, 3, 4], masked=True, show_margins=True, abort=False)
+    obs = purerl.rollout(env, always(0), KEY, 2).obs
+    assert obs["action_mask"][:, 0].tolist() == [[True] * 3, [False, True, False]]
+    assert obs["margins"][1, 0].tolist() == [[-3, -9], [-1, -9], [-2, -9]]
+
+
 @pytest.mark.parametrize(
     ("terminated", "advantages"),
     [(True, (2.6498, 0.9030, 0.48505)), (False, (3.2359, 1.5877, 1.2613))],

@@ -6,12 +6,16 @@ from typing import Any
 from purerl.agents.a2c import A2CConfig
 from purerl.agents.amp import AMPConfig
 from purerl.agents.bc import BCConfig
+from purerl.agents.crossq import CrossQConfig
 from purerl.agents.ddpg import DDPGConfig, TD3Config
 from purerl.agents.dqn import DQNConfig
+from purerl.agents.fasttd3 import FastTD3Config
+from purerl.agents.flashsac import FlashSACConfig
 from purerl.agents.gail import GAILConfig
 from purerl.agents.ppo import PPOConfig
 from purerl.agents.pqn import PQNConfig
 from purerl.agents.sac import SACConfig
+from purerl.agents.tqc import TQCConfig
 from purerl.core import checks
 from purerl.core.config import Config
 
@@ -59,10 +63,14 @@ def _spelt(name: Any) -> str:
 register_algorithm("a2c", A2CConfig)
 register_algorithm("amp", AMPConfig)
 register_algorithm("bc", BCConfig)
+register_algorithm("crossq", CrossQConfig)
 register_algorithm("ddpg", DDPGConfig)
 register_algorithm("dqn", DQNConfig)
+register_algorithm("fasttd3", FastTD3Config)
+register_algorithm("flashsac", FlashSACConfig)
 register_algorithm("gail", GAILConfig)
 register_algorithm("ppo", PPOConfig)
 register_algorithm("pqn", PQNConfig)
 register_algorithm("sac", SACConfig)
 register_algorithm("td3", TD3Config)
+register_algorithm("tqc", TQCConfig)

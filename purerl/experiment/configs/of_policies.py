@@ -27,6 +27,7 @@ _EXPLORING = (
     "epsilon_end",
     "exploration_fraction",
     "exploration_noise",
+    "min_exploration_noise",
     "noise_correlation",
     "fixed_deviation",
 )

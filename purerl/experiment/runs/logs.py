@@ -1,4 +1,4 @@
-"""A run's logs: `metrics.csv`, and TensorBoard events in a folder for each seed."""
+"""A run's logs: `metrics.csv`, its clock, and TensorBoard events in a folder for each seed."""
 
 import csv
 import io
@@ -19,7 +19,7 @@ from purerl.core.files import existing
 from purerl.experiment import disk
 from purerl.training.driver import History
 
-METRICS = "metrics.csv"
+METRICS, CLOCK = "metrics.csv", "clock.csv"
 _FIRST = ("episode_return", "episode_length", "episode_count")
 
 
@@ -79,7 +79,34 @@ def read_metrics(folder: Path) -> History:
     (seeds, lanes), (steps, points) = (np.unique(x, return_inverse=True) for x in table.T[:2])
     values = np.full((len(names), len(seeds), len(steps)), np.nan)
     values[:, lanes, points] = table.T
-    return History(steps, dict(zip(names[1:], values[1:], strict=True)))
+    return History(steps, dict(zip(names, values, strict=True)))
+
+
+def read_clock(folder: Path) -> dict[int, float]:
+    """Seconds by steps. A row that a kill has cut short is dropped."""
+    rows = re.findall(r"^(\d+),(\d+\.\d+)\r?\n", disk.read_text(folder / CLOCK) or "", re.MULTILINE)
+    return {int(steps): float(seconds) for steps, seconds in rows}
+
+
+class Clock:
+    """When each log point was reached. It is apart from the metrics, which resume bit for bit.
+
+    A resumed run goes on from the time of its checkpoint's last log point.
+    """
+
+    def __init__(self, folder: Path, history: History, began: float) -> None:
+        self._path, known = folder / CLOCK, read_clock(folder)
+        kept = {steps: known[steps] for steps in history.steps.tolist() if steps in known}
+        # Without the time so far, later times would flatter the run.
+        self._is_known = len(kept) == len(history.steps)
+        self._zero = began - max(kept.values(), default=0)
+        rows = [f"{steps},{seconds:.3f}\n" for steps, seconds in kept.items()]
+        disk.write_text(self._path, "".join(["timesteps,seconds\n", *rows]))
+
+    def append(self, logs: History) -> None:
+        if self._is_known:
+            row = f"{logs.steps[-1]},{time.monotonic() - self._zero:.3f}\n"
+            disk.append(self._path, row.encode())
 
 
 def unknown_metric(metric: Any, names: Iterable[str]) -> ValueError:

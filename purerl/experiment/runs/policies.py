@@ -146,7 +146,7 @@ def _best_of(folder: Path) -> Path:
         return folder
     if not newest_first(folder / BEST):
         raise FileNotFoundError(
-            f"{folder} has no best policy; name a run folder that has a checkpoint, or leave out best."
+            f"{folder} has no best policy; name a run that has a checkpoint, or leave out best."
         )
     return folder / BEST
 

@@ -1,6 +1,7 @@
 """Training in a folder: whether what is there allows it, and all that a run reads and writes."""
 
 import contextlib
+import time
 import warnings
 from collections.abc import Callable, Collection
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -17,6 +18,7 @@ from purerl.experiment.runs.folders import claimed
 from purerl.experiment.runs.identities import Identity
 from purerl.experiment.runs.logs import (
     METRICS,
+    Clock,
     EventFiles,
     append_metrics,
     has_rows,
@@ -24,6 +26,7 @@ from purerl.experiment.runs.logs import (
     write_metrics,
 )
 from purerl.experiment.runs.snapshots import Snapshot
+from purerl.experiment.runs.trackers import Tracker
 from purerl.training.driver import History
 from purerl.training.parallel.processes import Team
 
@@ -44,6 +47,7 @@ class Start(NamedTuple):
     seeds: list[int]
     identity: Identity
     resume: Resume
+    trackers: tuple[str, ...] = ()
 
     def of_seed(self, seed: int) -> "Start":
         return self._replace(folder=folders.of_seed(self.folder, seed), seeds=[seed])
@@ -103,14 +107,18 @@ class Recorder:
         self._start, self._folder, self._seeds = start, start.folder, start.seeds
         self._team = Team.of(start.cfg)
         self._saving: Future[None] | None = None
+        self._trackers: list[Tracker] = []
+        self._began = time.monotonic()
 
     def __enter__(self) -> Self:
         self._held, self._background = contextlib.ExitStack(), ThreadPoolExecutor(1)
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, error_type: Any, *_: object) -> None:
         with self._held:
             self._background.shutdown()
+            for tracker in self._trackers:
+                tracker.finish(has_failed=error_type is not None)
 
     def open(self, shapes: tuple[Any, Any], *, is_warm: bool) -> Snapshot | None:
         """Claims the folder, and returns its newest checkpoint."""
@@ -134,8 +142,10 @@ class Recorder:
                 )
             manifest = start.write_manifest(is_warm=was_warm if saved else is_warm)
             self._checkpoints = Checkpoints(folder, manifest)
+            self._trackers = [Tracker(name, folder, manifest) for name in start.trackers]
             if saved:
                 self._checkpoints.go_on_from(saved)
+                self._track(saved.history)
             return saved
 
         return self._team.from_leader(claim)
@@ -144,8 +154,9 @@ class Recorder:
         self._columns = history.metrics.keys()
         self._team.on_leader(lambda: write_metrics(self._folder, self._seeds, history))
 
-    def begin_events(self, steps: int) -> None:
+    def begin_logs(self, steps: int, history: History) -> None:
         def begin() -> None:
+            self._clock = Clock(self._folder, history, self._began)
             self._events = EventFiles(self._folder, self._seeds, steps)
 
         self._team.on_leader(begin)
@@ -155,7 +166,12 @@ class Recorder:
             self._team.on_leader(lambda: append_metrics(self._folder, self._seeds, logs))
         else:  # A simulator has logged something new.
             self.rewrite_metrics(history())
-        self._team.on_leader(lambda: self._events.append(logs))
+        self._team.on_leader(lambda: (self._events.append(logs), self._clock.append(logs)))
+        self._track(logs)
+
+    def _track(self, logs: History) -> None:
+        for tracker in self._trackers:
+            tracker.log(logs)
 
     def save(self, snapshot: Snapshot) -> None:
         """In the background. Wait for the one before."""

@@ -5,6 +5,7 @@ import itertools
 import math
 import signal
 import threading
+from collections.abc import Sequence
 from fractions import Fraction
 from functools import partial
 from typing import Any, Self
@@ -31,6 +32,7 @@ from purerl.experiment.runs.recorder import (
     needs_warm_start,
 )
 from purerl.experiment.runs.snapshots import Best, Snapshot
+from purerl.experiment.runs.trackers import checked_trackers
 from purerl.training.driver import Callback, Driver
 from purerl.training.loop import TrainResult
 from purerl.training.parallel.devices import check_devices
@@ -53,6 +55,7 @@ def run(
     checkpoint_every: int | None = None,
     resume: Resume = False,
     progress: bool = True,
+    track: str | Sequence[str] | None = None,
 ) -> TrainResult:
     """`train_seeds`, with logs and checkpoints in `directory`. The result has a seed axis.
 
@@ -64,6 +67,7 @@ def run(
             Only `total_timesteps` may have changed, to no less than has been trained. "anyway"
             also accepts changes in your own code and objects, and in files that the config names.
         progress: Show how far it has come.
+        track: "wandb", "mlflow" or both, which get a run for each seed.
 
     SIGINT and SIGTERM save the run, and then raise `KeyboardInterrupt` or `SystemExit`. So does
     an error in a simulator outside JAX, which is closed afterwards in either case. Such a simulator
@@ -74,13 +78,13 @@ def run(
     """
     folder, seeds = as_path("directory", directory), distinct_seeds(cfg, seeds)
     every = checks.optional(checks.count)("checkpoint_every", checkpoint_every)
-    resume = checked_resume(resume)
+    resume, trackers = checked_resume(resume), checked_trackers(track)
     check_config(cfg)
     check_nothing_unsaved(cfg)
     team = Team.of(cfg)
     if resume and (kept := team.from_leader(partial(folders.earlier_defaults, folder, cfg))):
         cfg = cfg.replace(**kept)
-    start = Start(folder, cfg, seeds, team.together(lambda: identify(cfg)), resume)
+    start = Start(folder, cfg, seeds, team.together(lambda: identify(cfg)), resume, trackers)
     return run_from(start, state, callback, every, progress)
 
 
@@ -165,7 +169,7 @@ def _run_in_turn(
 def _train(
     cfg: Config, every: int | None, driver: Driver, best: Best, recorder: Recorder
 ) -> Snapshot:
-    recorder.begin_events(driver.steps)
+    recorder.begin_logs(driver.steps, driver.history())
     driver.compile()
     with DeferredSignals() as signals:
         while True:

@@ -20,9 +20,11 @@ from purerl.envs.registry import checked_env
 from purerl.experiment.configs.as_data import as_plain, describe, fingerprint_in, told_apart
 from purerl.experiment.configs.files import changed, field_name, naming
 from purerl.training.loop import start_run
+from purerl.training.scheduled_agent import check_config
 from purerl.training.train import train_for_any_machine
 
 MAX_POINTS = 10_000
+METHOD = "method"
 
 
 class Entry(NamedTuple):
@@ -47,6 +49,13 @@ class Point(NamedTuple):
         return ", ".join(f"{name}={value}" for name, value in self.values.items())
 
     @property
+    def method(self) -> str | None:
+        """In a sweep of several configs: its label, and whatever else varies but the task."""
+        others = {name: x for name, x in self.values.items() if name != "env"}
+        label = others.pop(METHOD, None)
+        return label and ", ".join([label, *(f"{name}={x}" for name, x in others.items())])
+
+    @property
     def has_twins(self) -> bool:
         """Whether another point's values are described as its own are."""
         return any(entry.text != entry.description for entry in self.entries.values())
@@ -62,10 +71,27 @@ class Point(NamedTuple):
         return f"{name}@{fingerprint(objects)}" if any(objects) else name
 
 
-def grid_points(cfg: Config, grid: Any) -> list[Point]:
+def method_points(cfgs: Mapping[Any, Config], grid: Any) -> list[Point]:
+    """`grid_points` of each config, by its label. The grid may be empty."""
+    points = []
+    for label, cfg in cfgs.items():
+        with naming(f"For {label}"):
+            check_config(cfg)
+            own = grid_points(cfg, grid, len(cfgs)) if grid else [Point(cfg, {})]
+        entry = Entry(label, str(label), str(label), "")
+        points += [point._replace(entries={METHOD: entry} | point.entries) for point in own]
+    if not points or METHOD in (grid or ()) or len(set(map(str, cfgs))) < len(cfgs):
+        raise ValueError(
+            f"The configs have the labels {list(cfgs)}; give one or more that differ, and no "
+            f"{METHOD!r} in the grid."
+        )
+    return points
+
+
+def grid_points(cfg: Config, grid: Any, times: int = 1) -> list[Point]:
     """Every combination, each checked. The last field varies fastest."""
     axes = _axes(grid)
-    if (count := math.prod(map(_length, axes.values()))) > MAX_POINTS:
+    if (count := times * math.prod(map(_length, axes.values()))) > MAX_POINTS:
         raise ValueError(f"grid has {count:,} points; use at most {MAX_POINTS:,}.")
     points = []
     for entries in itertools.product(*itertools.starmap(_entries, axes.items())):

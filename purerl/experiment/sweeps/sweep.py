@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,8 +24,9 @@ from purerl.experiment.runs.logs import EventFiles, unknown_metric, write_metric
 from purerl.experiment.runs.recorder import Resume, Start, checked_resume
 from purerl.experiment.runs.run import distinct_seeds, run_from
 from purerl.experiment.runs.snapshots import Snapshot
+from purerl.experiment.runs.trackers import Tracker, checked_trackers
 from purerl.experiment.sweeps.executors import Save, check_executor, train_elsewhere, train_here
-from purerl.experiment.sweeps.grids import Point, grid_points, sharing_a_program
+from purerl.experiment.sweeps.grids import Point, grid_points, method_points, sharing_a_program
 from purerl.experiment.sweeps.ranking import print_ranking, rank
 from purerl.experiment.sweeps.sweep_folder import SweepFolder
 from purerl.fast.packing import size_in_bytes
@@ -39,7 +40,7 @@ from purerl.training.seeds import side_by_side, takes_turns, train_seeds
 
 
 def sweep(
-    cfg: Config,
+    cfg: Config | Mapping[str, Config],
     grid: Mapping[str, Any],
     seeds: Any = 1,
     *,
@@ -49,10 +50,12 @@ def sweep(
     direction: str = "max",
     resume: Resume = True,
     progress: bool = True,
+    track: str | Sequence[str] | None = None,
 ) -> list[tuple[Config, TrainResult]]:
     """Train each combination of `grid`, print the ranking, and return the points in grid order.
 
     Args:
+        cfg: One config, or several by label, each of which gets the whole grid.
         grid: Lists of values by field, for at most 10,000 points. A name with dots, such as
             "env_options.gravity", is an entry within a field. Points that differ only in leaves
             share one compilation.
@@ -64,15 +67,24 @@ def sweep(
         direction: "max" or "min", whichever is better.
         resume: As in `run`, for the points that `directory` already holds.
         progress: Show how far it has come.
+        track: As in `run`. It needs a `directory`, and gets each point as that is saved.
     """
-    check_config(cfg)
-    seeds, progress = distinct_seeds(cfg, seeds), checks.flag("progress", progress)
+    cfgs: list[Any] = list(cfg.values()) if isinstance(cfg, Mapping) and cfg else [cfg]
+    for each in cfgs:
+        check_config(each)
+        seeds = distinct_seeds(each, seeds)
+    progress, trackers = checks.flag("progress", progress), checked_trackers(track)
+    if trackers and directory is None:
+        raise ValueError(f"track is {track!r}, and the sweep has no directory; give it one.")
     if direction not in ("max", "min"):
         raise ValueError(f"direction is {direction!r}. {checks.suggest(direction, ['max', 'min'])}")
     check_executor(executor)
     resume = checked_resume(resume)
     folder = None if directory is None else as_path("directory", directory)
-    points = grid_points(cfg, grid) if folder is None else _points_in(folder, cfg, grid)
+    if isinstance(cfg, Mapping):
+        points = method_points(cfg, grid)
+    else:
+        points = grid_points(cfg, grid) if folder is None else _points_in(folder, cfg, grid)
     for point in points:
         check_nothing_unsaved(point.cfg)
     groups = sharing_a_program(points)
@@ -93,7 +105,7 @@ def sweep(
 
     lock = claimed(folder, folders.SWEEP) if folder else contextlib.nullcontext()
     with compilation_cache(), lock, each_from_the_start(point.cfg.env for point in points):
-        held = SweepFolder(folder, points, seeds, resume) if folder else None
+        held = SweepFolder(folder, points, seeds, resume, trackers) if folder else None
         starts = held.starts if held else {}
         found = {
             label: kept_where_it_fits(run_from(start, progress=progress), size)
@@ -173,3 +185,6 @@ def _save_point(start: Start, snapshots: list[Snapshot]) -> None:
         write_metrics(folder, seeds, snapshot.history)
         EventFiles(folder, seeds, 0).append(snapshot.history)
         Checkpoints(folder, manifest).save(snapshot)
+        for tracker in (Tracker(name, folder, manifest) for name in start.trackers):
+            tracker.log(snapshot.history)
+            tracker.finish()

@@ -29,7 +29,14 @@ class SweepFolder:
         starts: Each point's run, by its label.
     """
 
-    def __init__(self, folder: Path, points: list[Point], seeds: list[int], resume: Resume) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        points: list[Point],
+        seeds: list[int],
+        resume: Resume,
+        trackers: tuple[str, ...],
+    ) -> None:
         self._folder = folder
         runs = sorted(manifest.parent for manifest in folder.glob(f"*/{folders.RUN}"))
         saved = [run for run in runs if folders.saved_steps(run) is not None]
@@ -42,10 +49,19 @@ class SweepFolder:
             alike.setdefault(run.name.partition("@")[0], []).append(run)
         self.starts: dict[str, Start] = {}
         for point in points:
-            start = Start(folder / point.folder_name, point.cfg, seeds, identify(point.cfg), resume)
+            start = Start(
+                folder / point.folder_name, point.cfg, seeds, identify(point.cfg), resume, trackers
+            )
             self.starts[point.label] = start if point.has_twins else _where_saved(start, alike)
             self.starts[point.label].check()
-        if saved and not {start.folder for start in self.starts.values()} & set(saved):
+        self._methods = method_labels(folder)
+        is_new_method = bool(self._methods and points[0].method)
+        self._methods |= {self.starts[x.label].folder.name: x.method for x in points if x.method}
+        if (
+            saved
+            and not is_new_method
+            and not {start.folder for start in self.starts.values()} & set(saved)
+        ):
             self._check_same_sweep(points[0], saved)
         self._written = self._read_manifest()
         self._write_manifest()
@@ -106,7 +122,15 @@ class SweepFolder:
 
     def _write_manifest(self) -> None:
         manifest = {"format": FORMAT, "ranking": self._written}
+        manifest |= {"methods": self._methods} if self._methods else {}
         disk.write_text(self._folder / folders.SWEEP, disk.as_json(manifest))
+
+
+def method_labels(folder: Path) -> dict[str, str]:
+    """In a sweep of several configs, the label of each point, by the name of its folder."""
+    with contextlib.suppress(FileNotFoundError, json.JSONDecodeError):
+        return json.loads((folder / folders.SWEEP).read_bytes()).get("methods", {})
+    return {}
 
 
 def _where_saved(start: Start, alike: dict[str, list[Path]]) -> Start:

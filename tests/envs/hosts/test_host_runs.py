@@ -10,7 +10,7 @@ import pytest
 
 import purerl
 from purerl.cli.main import main
-from purerl.experiment.reports.plots import gather
+from purerl.experiment.reports.curves import gather
 
 KEY = jax.random.key(0)
 

@@ -7,7 +7,7 @@ import pytest
 
 import purerl
 from benchmarks.driving import drive_every_vehicle, nearest_safe_speed
-from purerl.envs.tasks.driving import sensing
+from purerl.envs.tasks.driving import foresight, sensing
 from purerl.envs.tasks.driving.env import Driving
 from purerl.envs.tasks.driving.generated import routes
 from purerl.envs.tasks.driving.scene import Scene, Track, Vehicles, chase, move
@@ -37,8 +37,8 @@ def road(*tracks, stop_on_collision=True, limit=400):
     return Driving(Scene([tracks]), "compact", stop_on_collision, limit)
 
 
-def with_options(env, predictor="circle", brake_steps=0, abort=True):
-    return TargetSpeeds(env, SPEEDS, (5,), predictor, brake_steps, abort, 0.0)
+def with_options(env, predictor="circle", brake_steps=0, abort=True, foresight=0):
+    return TargetSpeeds(env, SPEEDS, (5,), predictor, brake_steps, abort, 0.0, foresight)
 
 
 def test_dynamics_and_tracking():
@@ -102,6 +102,41 @@ def test_an_option_is_aborted_when_a_vehicle_appears_in_its_way(abort, steps):
     assert step.duration == steps
     assert step.extras["features_valid"].tolist() == [True] * steps + [False] * (5 - steps)
     close(step.extras["distance"], 0.6 * steps)
+
+
+def test_the_gap_is_negative_just_where_rectangles_touch():
+    x, y, heading, own = np.random.default_rng(0).uniform(-5, 5, (4, 1000)).astype("f")
+    pair = [
+        vehicle(0, 0, 0)._replace(x=x * n, y=y * n, heading=h) for n, h in [(0, own), (1, heading)]
+    ]
+    boxes = [
+        foresight.Rectangle(v.x, v.y, np.cos(v.heading), np.sin(v.heading), 4, 2) for v in pair
+    ]
+    np.testing.assert_array_equal(
+        jax.jit(foresight.gap)(*boxes) <= 0, jax.jit(rectangles_touch)(*pair)
+    )
+
+
+def test_margins_before_a_parked_car():
+    env = with_options(road(straight(0, 6), straight(12, 0)), foresight=20)
+    margins = jax.jit(env.start)(0)[1]["margins"]
+    # At 6 m/s for 0.5 s and then braking, it has gone 5.97 m by 1.4 s. The bumpers start 8 m
+    # apart, and a second counts as half a metre.
+    close(margins[4, 0], 8 - 5.97 - foresight._LEAST_GAP + 1.4 / 2)
+    assert (margins[4, 1:] < 0).all()
+
+
+def test_with_foresight_it_runs_from_a_follower_where_the_plain_mask_stops():
+    cars = road(straight(0, 6), straight(-4.4, 9))
+    masks = [jax.jit(with_options(cars, foresight=n).start)(0)[1]["action_mask"] for n in (0, 20)]
+    assert [np.flatnonzero(mask).tolist() for mask in masks] == [[0], [6]]
+
+
+def test_progress_is_against_the_speed_at_entry():
+    env = Driving(Scene([[straight(0, 5)]]), "compact", True, 400, sees_progress=True)
+    rows = purerl.rollout(env, lambda obs, key: -jnp.ones(1), KEY, 2)
+    close(rows.next_obs["progress"][:, 0], [(-1, 0.05, 29.05), (-2, 0.2, 28.7)])
+    close(rows["features"]["obs"]["progress"][:, :, 0], rows.obs["progress"])
 
 
 def test_abort_looks_no_further_than_the_plan():
@@ -187,6 +222,7 @@ def test_demonstrations_are_the_steps_that_the_expert_takes():
         ({"target_speeds": [0, -1]}, r"target_speeds\[1\] is -1"),
         ({"scene_seed": 1.5}, "scene_seed is 1.5"),
         ({"option_steps": 500}, "at most 100"),
+        ({"foresight_steps": 5}, "more than the longest of option_steps"),
         ({"trakcs": "x"}, "Did you mean 'tracks'"),
     ],
 )

@@ -9,9 +9,10 @@ from PIL import Image
 from scipy.spatial.transform import Rotation
 
 import purerl
+from benchmarks import humanoid
 from purerl.envs.registry import checked_env
 from purerl.envs.tasks.humanoid import kinematics, physics, skeleton
-from purerl.envs.tasks.humanoid.env import joint_targets
+from purerl.envs.tasks.humanoid.commands import Command, Commands
 from purerl.envs.tasks.humanoid.skeleton import mjcf
 
 DATA = Path(__file__).parents[4] / "shared/data"
@@ -61,6 +62,7 @@ def test_a_hip_bent_past_a_right_angle_keeps_its_hinges_in_range():
 
 def test_a_knees_target():
     knee = skeleton.HINGE_NAMES.index("right_knee")
+    joint_targets = checked_env("purerl/Humanoid", WALK).env.joint_targets
     close(joint_targets(np.full(28, 0.5))[knee], 2.79253)
     close(joint_targets(np.full(28, 0.7 * 0.5))[knee], 2.37365)  # Isaac Gym scales by 0.7.
 
@@ -140,10 +142,11 @@ def test_a_broken_row_leaves_the_others_alone(tmp_path, monkeypatch):
 @pytest.mark.slow
 @pytest.mark.timeout(900)
 def test_the_two_engines_agree():
-    policy = purerl.make_policy(*purerl.load("pretrained/amp-humanoid-walk-small"))
+    cfg, state = purerl.load("pretrained/amp-humanoid-walk-small")
+    policy = purerl.make_policy(cfg, state)
 
     def play(engine):
-        env = purerl.make_env("purerl/Humanoid", **WALK, physics=engine)
+        env = purerl.make_env("purerl/Humanoid", **cfg.env_options, physics=engine)
         return purerl.rollout(env, lambda obs, key: policy(obs), KEY, 60, 4).next_obs
 
     in_c, in_jax = jax.device_get((play("mujoco"), play("mjx")))
@@ -200,6 +203,75 @@ def test_the_shipped_policy_walks():
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("skill", ["run", "dance", "steer"])
+def test_the_other_shipped_policies_do_what_they_are_named_for(skill):
+    cfg, state = purerl.load(f"pretrained/amp-humanoid-{skill}-small")
+    assert cfg == purerl.preset(f"amp-humanoid-{skill}-small")
+    found = {name: float(x.strip("%")) for name, x in humanoid.judge(cfg, state).items()}
+    assert found["length"] > 270
+    assert found["pose_distance"] < 0.08
+    if skill == "run":
+        assert found["speed"] == pytest.approx(3.5, rel=0.2)
+        assert found["in flight"] >= 5
+    if skill == "steer":
+        assert found["speed_error"] < 0.4
+        assert found["heading_error"] < 0.35
+
+
+def test_a_local_root_hides_the_heading_and_nothing_else():
+    qpos, qvel = np.float32(any_pose(compiled()).qpos), np.linspace(-1, 1, 34, dtype="f")
+    yaw = Rotation.from_euler("z", 2)
+    root = (yaw * Rotation.from_quat(qpos[3:7], scalar_first=True)).as_quat(scalar_first=True)
+    turned = (
+        np.float32([*qpos[:3], *root, *qpos[7:]]),
+        np.float32([*yaw.apply(qvel[:3]), *qvel[3:]]),
+    )
+    local = jax.jit(lambda *state: kinematics.frame(*state, local_root=True))
+    close(local(*turned), local(qpos, qvel))
+    close(
+        local(qpos, qvel)[np.array([2, 3, 6])],
+        [0, *Rotation.from_quat(root, scalar_first=True).as_matrix()[2, ::2]],
+    )
+
+
+def test_a_commands_reward_and_errors():
+    north = Command(jnp.float32(2), jnp.float32(np.pi / 2), jnp.int32(1))
+    close(north.as_seen(STANDING[0]), (0, 1, 2))  # It faces east.
+    reward, errors = north.judge(STANDING[0], jnp.float32([0.5, 1.5]))
+    close([reward, *errors.values()], (0.75 / 2 + 0.25 / 2, 0.5, np.pi / 2))
+
+
+def test_commands_are_held_for_their_steps_and_stay_in_range():
+    commands = Commands((1.0, 3.0), 0.5, 4)
+
+    def step(command, key):
+        return commands.following(key, command), command
+
+    seen = jax.lax.scan(step, commands.draw(KEY, 0.0), jax.random.split(KEY, 500))[1]
+    turns = np.diff(seen.heading)
+    assert set(np.diff(np.flatnonzero(turns))) == {3, 4, 5, 6}
+    close([turns.min(), turns.max(), seen.speed.min(), seen.speed.max()], (-0.5, 0.5, 1, 3), 0.1)
+
+
+@pytest.mark.slow
+def test_steering_holds_a_command_and_a_zero_action_is_the_clips_mean_pose():
+    options = {"commanded_speed": 1, "command_steps": 1, "zero_action": "clips"}
+    env = purerl.make_env("purerl/Humanoid", **WALK, **options, action_scale=0.5)
+    state, _ = jax.jit(env.reset)(KEY)
+    state, obs = env.steer(state, 2.5, kinematics.heading(state.qpos) - np.pi / 2)
+    close(obs[105:], (0, -1, 2.5))
+    for _ in range(3):
+        state, step = jax.jit(env.step)(KEY, state, jnp.zeros(28))
+    assert step.obs[-1] == 2.5
+    assert step.extras["features"].shape == (1, 210)
+    knee, mean = (
+        skeleton.HINGE_NAMES.index("right_knee"),
+        env.demonstrations(KEY, 2000)[:, 45].mean(),
+    )
+    close(env.joint_targets(np.full(28, 0.5))[knee], mean + np.radians(160) / 4, 0.03)
+
+
+@pytest.mark.slow
 def test_it_builds_with_x64_after_float32():
     purerl.make_env("purerl/Humanoid")
     with jax.enable_x64():
@@ -225,6 +297,9 @@ def test_a_rendering_shows_the_policy_beside_the_clip(tmp_path):
         ({"motion_weights": [0]}, "not all zero"),
         ({"physics": "brax"}, "physics is 'brax'"),
         ({"substeps": 0}, "substeps is 0"),
+        ({"commanded_speed": [1, 2, 3]}, "the lowest and the highest"),
+        ({"target_speed": 1, "local_root": True}, "along the world's x"),
+        ({"zero_action": "clip"}, "Did you mean 'clips'"),
     ],
 )
 def test_wrong_options_are_named(options, message, compilations):

@@ -6,7 +6,8 @@ from matplotlib import pyplot
 from scipy import stats
 
 import purerl
-from purerl.experiment.reports.plots import Curve, labels, pooled, summarize
+from purerl.experiment.reports.curves import Curve, labels, pooled
+from purerl.experiment.reports.plots import summarize
 from tests.probes import Constant
 
 ENV = "gymnax/CartPole-v1"

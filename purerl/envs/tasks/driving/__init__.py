@@ -63,7 +63,9 @@ def make_driving(
         env.data_digest = digest_of(files)
     if target_speeds is None:
         return env
-    return TargetSpeeds(env, target_speeds, steps, predictor, brake_steps, abort, plan_noise, foresight)
+    return TargetSpeeds(
+        env, target_speeds, steps, predictor, brake_steps, abort, plan_noise, foresight
+    )
 
 
 @functools.lru_cache(maxsize=8)

@@ -16,6 +16,17 @@ _FAR = 1e6
 _ROOM_A_SECOND = 0.5  # A later conflict leaves time to choose again, so it counts for less.
 
 
+class Rectangle(NamedTuple):
+    """A vehicle's rectangle, with the cosine and sine of its heading."""
+
+    x: jax.Array
+    y: jax.Array
+    cos: jax.Array
+    sin: jax.Array
+    length: jax.Array
+    width: jax.Array
+
+
 def ways_on(
     ego: Vehicles, actions: jax.Array, length: jax.Array, steps: int, top_speed: jax.Array
 ) -> jax.Array:
@@ -37,11 +48,13 @@ def clearances(
 ) -> jax.Array:
     """For each way, the least room to spare, in metres. The others keep their speeds."""
     times = DT * np.arange(1, distances.shape[1] + 1, dtype=np.float32)[_STRIDE - 1 :: _STRIDE]
-    own = _boxes(scene, ego, distances[:, _STRIDE - 1 :: _STRIDE], True, _FAR)
+    own = _rectangles(scene, ego, distances[:, _STRIDE - 1 :: _STRIDE], True, _FAR)
     others = Vehicles(*(column[:, None] for column in others))
-    theirs = _boxes(scene, others, others.distance + others.speed * times, present[:, None], -_FAR)
+    theirs = _rectangles(
+        scene, others, others.distance + others.speed * times, present[:, None], -_FAR
+    )
 
-    def nearer(least: jax.Array, other: Box) -> tuple[jax.Array, None]:
+    def nearer(least: jax.Array, other: Rectangle) -> tuple[jax.Array, None]:
         return jnp.minimum(least, gap(own, other)), None
 
     # A loop, since on a CPU one reduction over all the pairs is several times slower.
@@ -49,30 +62,29 @@ def clearances(
     return (gaps - _LEAST_GAP + _ROOM_A_SECOND * times).min(1).clip(max=_WIDEST)
 
 
-def _boxes(scene: Scene, vehicles: Vehicles, distance: jax.Array, present: Any, far: float) -> "Box":
+def _rectangles(
+    scene: Scene, vehicles: Vehicles, distance: jax.Array, present: Any, far: float
+) -> Rectangle:
     """Whoever is absent or has left is put `far` away."""
     x, *rest = scene.outline(vehicles, distance)
     x = jnp.where(present & (distance <= vehicles.path_length), x, far)
-    return Box(*map(computed_once, (x, *rest)), vehicles.length, vehicles.width)
+    return Rectangle(*map(computed_once, (x, *rest)), vehicles.length, vehicles.width)
 
 
-class Box(NamedTuple):
-    x: jax.Array
-    y: jax.Array
-    cos: jax.Array
-    sin: jax.Array
-    length: jax.Array
-    width: jax.Array
-
-
-def gap(a: Box, b: Box) -> jax.Array:
+def gap(a: Rectangle, b: Rectangle) -> jax.Array:
     """Along the edge that parts them best. It is negative if they overlap."""
     x, y = b.x - a.x, b.y - a.y
     cos, sin = abs(a.cos * b.cos + a.sin * b.sin), abs(a.cos * b.sin - a.sin * b.cos)
 
-    def along_edges(own: Box, other: Box) -> jax.Array:
-        ahead = abs(x * own.cos + y * own.sin) - (own.length + other.length * cos + other.width * sin) / 2
-        left = abs(y * own.cos - x * own.sin) - (own.width + other.length * sin + other.width * cos) / 2
+    def along_edges(own: Rectangle, other: Rectangle) -> jax.Array:
+        ahead = (
+            abs(x * own.cos + y * own.sin)
+            - (own.length + other.length * cos + other.width * sin) / 2
+        )
+        left = (
+            abs(y * own.cos - x * own.sin)
+            - (own.width + other.length * sin + other.width * cos) / 2
+        )
         return jnp.maximum(ahead, left)
 
     return jnp.maximum(along_edges(a, b), along_edges(b, a))

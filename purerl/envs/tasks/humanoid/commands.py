@@ -61,4 +61,6 @@ class Commands:
         """The command of the next step."""
         same = command._replace(steps_left=command.steps_left - 1)
         new = self.draw(key, command.heading)
-        return Command(*(jnp.where(same.steps_left > 0, *pair) for pair in zip(same, new, strict=True)))
+        return Command(
+            *(jnp.where(same.steps_left > 0, *pair) for pair in zip(same, new, strict=True))
+        )

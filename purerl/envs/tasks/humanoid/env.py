@@ -181,7 +181,9 @@ class Humanoid(Env):
         def pair(key: jax.Array) -> jax.Array:
             clip, time = self.motions.draw(key)
             times = time - jnp.float32([0, 1 / STEPS_A_SECOND])
-            return jax.vmap(lambda time: self._frame(*self.motions.with_spins(clip, time)))(times).ravel()
+            return jax.vmap(lambda time: self._frame(*self.motions.with_spins(clip, time)))(
+                times
+            ).ravel()
 
         return jax.vmap(pair)(jax.random.split(key, checks.count("n", n)))
 

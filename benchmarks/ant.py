@@ -1,44 +1,17 @@
-"""DDPG with Ornstein-Uhlenbeck noise teaches Brax's ant to walk, at a size that suits two cores."""
+"""How fast Brax's ant runs after DDPG with Ornstein-Uhlenbeck noise has trained it."""
 
 import argparse
-import math
-import time
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 import purerl
 from benchmarks.table import print_table
 
-EPISODES = 16
+EPISODES = 128
 
-# skrl's configuration for Isaac Lab's Ant. Its noise has theta 0.15, and steps of deviation 0.1.
-REFERENCE = purerl.DDPGConfig(
-    env="brax/ant",
-    total_timesteps=10_240_000,
-    num_envs=64,
-    hidden_sizes=(512, 256),
-    learning_rate=5e-4,
-    buffer_size=1_024_000,
-    batch_size=4_096,
-    learning_starts=3_200,
-    gradient_steps=1,
-    n_step=1,
-    tau=0.005,
-    noise_correlation=0.85,
-    exploration_noise=0.1 / math.sqrt(1 - 0.85**2),
-    schedules={"exploration_noise": purerl.LinearSchedule(end=0.01, until=0.99)},
-)
-
-SMALL = REFERENCE.replace(
-    total_timesteps=1_280_000,
-    hidden_sizes=(256, 256),
-    batch_size=256,
-    gradient_steps=4,
-    n_step=3,
-    num_logs=10,
-)
+REFERENCE = purerl.preset("ddpg-isaaclab-ant").replace(env="brax/ant", env_options={})
+SMALL = purerl.preset("ddpg-brax-ant")
 
 
 def step_the_reference():
@@ -58,37 +31,24 @@ def standing_still():
     return float((rows.reward * in_first_episode).sum(0).mean())
 
 
-def learn(seeds):
-    start, rows, lanes = time.perf_counter(), [], range(len(seeds))
-
-    def report(run_state, metrics):
-        plays = [
-            purerl.evaluate(SMALL, state, jax.random.key(0), EPISODES)
-            for state in (jax.tree.map(lambda x, i=i: x[i], run_state.state) for i in lanes)
-        ]
-        speeds = [play.extras["x_velocity"].sum() / play.lengths.sum() for play in plays]
-        row = {
-            "steps": f"{metrics['timesteps'][0]:,.0f}",
-            "minutes": f"{(time.perf_counter() - start) / 60:.1f}",
-            "greedy return, by seed": ", ".join(f"{play.returns.mean():.0f}" for play in plays),
-            "forward speed, m/s": ", ".join(f"{speed:.2f}" for speed in np.array(speeds)),
-        }
-        rows.append(row)
-        print(*row.values(), sep="  ", flush=True)
-
-    purerl.train_seeds(SMALL, seeds, callback=report)
-    print_table(rows)
-    print(f"Standing still returns {standing_still():.0f}.")
+def judge(cfg, state):
+    played = purerl.evaluate(cfg, state, jax.random.key(0), EPISODES)
+    return {
+        "greedy return": f"{played.returns.mean():.0f}",
+        "length": f"{played.lengths.mean():.0f}",
+        "forward speed, m/s": f"{played.extras['x_velocity'].sum() / played.lengths.sum():.2f}",
+    }
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=2, help="how many")
-    parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("folder", nargs="?", default="pretrained/ddpg-brax-ant", help="to evaluate")
     parser.add_argument("--reference", action="store_true", help="only step the full size")
     args = parser.parse_args()
-    seeds = list(range(args.first_seed, args.first_seed + args.seeds))
-    step_the_reference() if args.reference else learn(seeds)
+    if args.reference:
+        return step_the_reference()
+    print_table([judge(*purerl.load(args.folder))])
+    print(f"Standing still returns {standing_still():.0f}.")
 
 
 if __name__ == "__main__":

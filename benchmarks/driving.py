@@ -54,6 +54,7 @@ def scripted(scene):
 
 
 def learned(scene, name, seeds):
+    # shail-crossroads is shail-roundabout in that scene.
     cfg, start = purerl.preset(PRESETS[name]).replace(env=scene), time.perf_counter()
     trained = jax.block_until_ready(purerl.train_seeds(cfg, seeds).state)
     seconds = (time.perf_counter() - start) / len(seeds)

@@ -49,8 +49,7 @@ def judge(cfg, state):
     ours = states.qpos[:, 30:][is_up[:, 30:]]  # After the clip's own momentum is spent.
     times = np.arange(0, env.motions.durations[0], 1 / 30, np.float32)
     clip = jax.jit(jax.vmap(lambda time: env.motions.at(0, time)[0]))(times)
-    for name, qpos in {"in flight": ours, "the clip in flight": clip}.items():
-        row[name] = f"{(jax.jit(jax.vmap(sole_height))(qpos) > CLEAR).mean():.0%}"
+    row["in flight"] = f"{(jax.jit(jax.vmap(sole_height))(ours) > CLEAR).mean():.0%}"
     # The reverse of pose_distance, which a policy that keeps to one part of the clip would fail.
     ours, clip = (np.asarray(jax.jit(jax.vmap(posture))(x))[:, 1:] for x in (ours, clip))
     nearest = [np.sqrt(np.square(ours - pose).sum(-1).mean(-1).min()) for pose in clip]

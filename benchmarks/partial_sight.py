@@ -31,9 +31,19 @@ def memory_chain(seeds):
 
 
 def factory(seeds):
-    returns = purerl.train_seeds(purerl.preset("a2c-factory"), seeds).metrics["episode_return"]
-    yield {"measure": "a2c-factory: best log point", "by seed": by_seed(np.nanmax(returns, 1))}
-    yield {"measure": "a2c-factory: last log point", "by seed": by_seed(returns[:, -1])}
+    """The preset, and a change that keeps its policy from becoming deterministic."""
+    for change in ({}, {"entropy_coef": 0.01}):
+        cfg = purerl.preset("a2c-factory").replace(**change)
+        metrics = purerl.train_seeds(cfg, seeds).metrics
+        returns, entropy = metrics["episode_return"], metrics["entropy"]
+        measures = {
+            "best return": np.nanmax(returns, 1),
+            "worst return in the second half": np.nanmin(returns[:, 50:], 1),
+            "last return": returns[:, -1],
+            "last entropy": entropy[:, -1],
+        }
+        for name, values in measures.items():
+            yield {"measure": f"a2c-factory {change or ''}: {name}", "by seed": by_seed(values)}
 
 
 if __name__ == "__main__":

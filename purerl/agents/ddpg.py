@@ -140,5 +140,5 @@ def deterministic_policy_gradient(
         state, metrics = fit_replay(learner, state, learn, rollout, key)
         return state, metrics | {"exploration_noise": jnp.asarray(cfg.exploration_noise)}
 
-    plain = {"explore": explore, "first_noise": jnp.zeros(networks.shape, jnp.float32)}
+    plain: Any = {"explore": explore, "first_noise": jnp.zeros(networks.shape, jnp.float32)}
     return off_policy_agent(networks, init=init, update=update, **plain | acting)

@@ -80,10 +80,10 @@ class FlashSACConfig(SoftConfig):
             logits = -2 * np.log(np.arange(1, self.max_noise_steps + 1, dtype=np.float32))
             steps_left = jnp.uint32(jax.random.categorical(steps_key, logits))
             new = jnp.stack([jax.random.bits(seed_key, (), jnp.uint32), steps_left])
-            held = jnp.where(held[1] > 0, held - np.uint32([0, 1]), new)
+            held = jnp.where(held[1] > 0, held - np.array([0, 1], np.uint32), new)
             return online.draw(features, jax.random.key(held[0]))[0], held
 
-        start = {"temperature": 0.01, "first_noise": jnp.zeros(2, jnp.uint32)}
+        start: Any = {"temperature": 0.01, "first_noise": jnp.zeros(2, jnp.uint32)}
         return soft_actor_critic(
             networks, fit_critics, draw=draw, explore=explore, entry_entropy=_ENTRY_ENTROPY, **start
         )

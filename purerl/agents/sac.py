@@ -80,12 +80,13 @@ class SACConfig(SoftConfig):
             if self.target_critics:
                 among = jax.random.permutation(key, self.num_critics)[: self.target_critics]
 
-            def soft_target(row: Transition, action: Any, bonus: Any, key: jax.Array) -> jax.Array:
+            def soft_target(row: Transition, ahead: Any, key: jax.Array) -> jax.Array:
+                action, bonus = ahead
                 target = networks.bind(state, target=True, training=training, key=key)
                 next_q = target.lowest(target.features(row.next_obs), action, among)
                 return networks.head.target(row.reward, row.discount, next_q, bonus)
 
-            targets = jax.vmap(soft_target)(batch, *ahead, jax.random.split(key, self.batch_size))
+            targets = jax.vmap(soft_target)(batch, ahead, jax.random.split(key, self.batch_size))
             return learner.descend(state, CRITIC, ContinuousQ.critic_loss, batch, targets, key=key)
 
         value = ContinuousQ.mean_q if self.target_critics else ContinuousQ.lowest_q
@@ -167,5 +168,6 @@ def soft_actor_critic(
             return state
         return state.replace(params=state.params | {"temperature": first_temperature})
 
-    agent = off_policy_agent(networks, init=init, update=update, **{"explore": explore} | acting)
+    acting.setdefault("explore", explore)
+    agent = off_policy_agent(networks, init=init, update=update, **acting)
     return agent.replace(warm_start=warm_start)

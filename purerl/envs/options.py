@@ -76,7 +76,7 @@ class OptionsWrapper(Wrapper):
         self._spaces = inner.observation_space, mask_space
 
     @cached_property
-    def observation_space(self) -> Any:
+    def observation_space(self) -> Any:  # type: ignore[override]
         """Not known until a subclass has set what its `margin` needs."""
         margins = None
         if self._show_margins:

@@ -262,7 +262,7 @@ def _caveats(
         if short := listed(f"{x} has {count}" for x, count in counts.items() if count < most):
             yield f"Seeds are missing on {task}, of {most}: {short}."
         timed = [x for x in outcomes if x.task == task and np.isfinite(x.steps + x.score)]
-        budgets = [x.steps for x in timed] + [at] * (at is not None)
+        budgets = [x.steps for x in timed] + ([] if at is None else [at])
         if timed and max(budgets) > _SAME_BUDGET * min(budgets):
             lengths = listed(f"{x.method} at {x.steps:,.0f}" for x in timed)
             wanted = f"not all at {at:,}" if at else "at unequal"

@@ -142,7 +142,8 @@ def labels(curves: list[Curve]) -> list[str]:
 
 def by_method(curves: list[Curve]) -> list[Curve]:
     """Each with a label, which runs of one config have in common whatever their task."""
-    curves, options = _with_configs_as_text(curves), {}
+    curves = _with_configs_as_text(curves)
+    options: dict[str, set[Any]] = {}
     for curve in curves:
         options.setdefault(curve.env, set()).add(curve.config.get("env_options"))
     # Options that differ within one task tell methods apart. Otherwise they belong to the task.

@@ -166,7 +166,8 @@ class Recorder:
             self._team.on_leader(lambda: append_metrics(self._folder, self._seeds, logs))
         else:  # A simulator has logged something new.
             self.rewrite_metrics(history())
-        self._team.on_leader(lambda: (self._events.append(logs), self._clock.append(logs)))
+        self._team.on_leader(lambda: self._events.append(logs))
+        self._team.on_leader(lambda: self._clock.append(logs))
         self._track(logs)
 
     def _track(self, logs: History) -> None:

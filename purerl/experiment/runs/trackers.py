@@ -99,7 +99,8 @@ class Tracker:
     """
 
     def __init__(self, service: str, folder: Path, manifest: dict[str, Any]) -> None:
-        self._service, self._folder, self._runs = service, folder, []
+        self._service, self._folder = service, folder
+        self._runs: list[Any] = []
         self._thread, self._has_warned = ThreadPoolExecutor(1), False
         self._error: BaseException | None = None
         self._submit(self._open, manifest)
@@ -114,7 +115,7 @@ class Tracker:
         self._thread.shutdown()
         self._warn()
 
-    def _submit(self, work: Callable[..., None], *arguments: Any) -> None:
+    def _submit(self, work: Callable[..., Any], *arguments: Any) -> None:
         self._thread.submit(lambda: self._error or work(*arguments)).add_done_callback(self._note)
 
     def _note(self, done: Future[Any]) -> None:

@@ -9,9 +9,9 @@ import numpy as np
 from purerl.envs.tasks.driving.scene import DT, MAX_ACCELERATION, Scene, Vehicles, move
 from purerl.fast.compiling import computed_once
 
-_WAYS_ON = np.float32([-6, 0, 4])  # In m/s².
+_WAYS_ON = np.array([-6, 0, 4], np.float32)  # In m/s².
 _STRIDE = 2  # No two vehicles can cross in that many steps.
-_LEAST_GAP, _WIDEST = 1.0, 6.0
+_LEAST_GAP, _WIDEST = 2.0, 6.0
 _FAR = 1e6
 _ROOM_A_SECOND = 0.5  # A later conflict leaves time to choose again, so it counts for less.
 
@@ -66,9 +66,10 @@ def _rectangles(
     scene: Scene, vehicles: Vehicles, distance: jax.Array, present: Any, far: float
 ) -> Rectangle:
     """Whoever is absent or has left is put `far` away."""
-    x, *rest = scene.outline(vehicles, distance)
+    x, y, cos, sin = scene.outline(vehicles, distance)
     x = jnp.where(present & (distance <= vehicles.path_length), x, far)
-    return Rectangle(*map(computed_once, (x, *rest)), vehicles.length, vehicles.width)
+    x, y, cos, sin = map(computed_once, (x, y, cos, sin))
+    return Rectangle(x, y, cos, sin, vehicles.length, vehicles.width)
 
 
 def gap(a: Rectangle, b: Rectangle) -> jax.Array:

@@ -1,8 +1,8 @@
 # The noise of ddpg-isaaclab-ant, with sizes that suit two cores.
 algorithm: ddpg
 env: brax/ant
-total_timesteps: 1_536_000
-num_logs: 24
+total_timesteps: 1_408_000
+num_logs: 22
 num_envs: 64
 hidden_sizes: [256, 256]
 learning_rate: 5e-4
@@ -16,4 +16,3 @@ noise_correlation: 0.85
 exploration_noise: 0.18983  # Steps of deviation 0.1, under that correlation.
 schedules:
   exploration_noise: {kind: linear, end: 0.01, until: 0.99}
-  learning_rate: {kind: linear, end: 0.1}

@@ -1,4 +1,4 @@
-# shail-roundabout with no mask, and so with no abort and no margins. It takes longer to learn.
+# The options of SHAIL with no mask, and so with no abort.
 algorithm: gail
 env: purerl/Roundabout
 env_options:

@@ -14,6 +14,7 @@ nav:
   - How to:
       - Train and evaluate: training.md
       - Log, resume and sweep: runs.md
+      - Compare methods: comparing.md
       - Use an environment in JAX: environments.md
       - Use a simulator outside JAX: simulators.md
       - Change the networks: networks.md

@@ -57,11 +57,11 @@ def main():
     draw_curves(runs / "rates")
     factory = trained(purerl.preset("ppo-factory"), runs / "factory")
     film("factory", *factory, greedy=False, max_steps=150)
-    cfg = purerl.preset("shail-roundabout").replace(total_timesteps=1_024_000, num_logs=50)
+    cfg = purerl.preset("shail-roundabout").replace(num_logs=50)
     cfg, state = trained(cfg, runs / "driving")
     unseen = cfg.replace(env_options={**cfg.env_options, "scene_seed": 1000})
     film("driving", unseen, state, fps=5)
-    film("humanoid", *purerl.load("pretrained/amp-humanoid-walk-small"), max_steps=100)
+    film("humanoid", *purerl.load("pretrained/amp-humanoid-run-small"), max_steps=100)
 
 
 if __name__ == "__main__":

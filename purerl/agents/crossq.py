@@ -5,7 +5,6 @@ from typing import Any
 import jax
 
 from purerl.agents.sac import CRITIC, SoftConfig, soft_actor_critic
-from purerl.core.families import Architecture, OptionalFraction
 from purerl.parts import Agent, ContinuousQ, Count, EnvSpec, Flag, Learner, TrainState, Transition
 
 
@@ -13,8 +12,8 @@ class CrossQConfig(SoftConfig):
     """CrossQ, for bounded continuous actions. It has `SoftConfig`'s fields, and ignores `tau`."""
 
     normalize_obs: Flag = False
-    architecture: Architecture = "batch_renorm"
-    adam_beta1: OptionalFraction = 0.5
+    architecture: str = "batch_renorm"
+    adam_beta1: float | None = 0.5
     policy_delay: Count = 3
 
     def build(self, spec: EnvSpec) -> Agent:

@@ -1,13 +1,11 @@
 """FastTD3: TD3 for many environments and large batches (Seo et al. 2025, arXiv:2505.22642)."""
 
-from typing import Annotated, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from purerl.agents.ddpg import TD3Config, deterministic_policy_gradient
-from purerl.core import checks
-from purerl.core.families import CriticHeadName
 from purerl.parts import (
     Agent,
     Coefficient,
@@ -35,8 +33,8 @@ class FastTD3Config(TD3Config):
     tau: Fraction = 0.1
     weight_decay: OptionalPositive = 0.1
     normalize_reward: Flag = True
-    critic_head: CriticHeadName = "categorical"
-    num_atoms: Annotated[int, checks.whole(2)] = 101
+    critic_head: str = "categorical"
+    num_atoms: int = 101
     min_value: OptionalNumber = -10.0
     max_value: OptionalNumber = 10.0
     exploration_noise: Coefficient = 0.4

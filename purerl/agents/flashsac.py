@@ -1,15 +1,13 @@
 """FlashSAC: SAC whose weights, features and returns all stay within bounds."""
 
 import math
-from typing import Annotated, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from purerl.agents.sac import CRITIC, SoftConfig, soft_actor_critic
-from purerl.core import checks
-from purerl.core.families import Architecture, CriticHeadName
 from purerl.parts import (
     Agent,
     ContinuousQ,
@@ -39,10 +37,10 @@ class FlashSACConfig(SoftConfig):
 
     hidden_sizes: Sizes = (32,)
     normalize_obs: Flag = False
-    architecture: Architecture = "flash"
+    architecture: str = "flash"
     normalize_reward: Flag = True
-    critic_head: CriticHeadName = "categorical"
-    num_atoms: Annotated[int, checks.whole(2)] = 101
+    critic_head: str = "categorical"
+    num_atoms: int = 101
     min_value: OptionalNumber = -5.0
     max_value: OptionalNumber = 5.0
     tau: Fraction = 0.01

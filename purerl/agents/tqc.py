@@ -18,7 +18,7 @@ class TQCConfig(SoftConfig):
     """
 
     critic_head: Annotated[str, checks.one_of("quantile")] = "quantile"
-    num_atoms: Annotated[int, checks.whole(2)] = 25
+    num_atoms: int = 25
 
     dropped_quantiles: Annotated[int, checks.whole(0)] = 2
 

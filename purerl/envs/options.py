@@ -72,7 +72,7 @@ class OptionsWrapper(Wrapper):
         self._abort = checks.flag("abort", abort) and masked
         self.action_space = Discrete(len(self.lengths))
         mask_space = Box(0, 1, (len(self.lengths),), bool)
-        self._show_margins = checks.flag("show_margins", show_margins)
+        self._show_margins = checks.flag("show_margins", show_margins) and masked
         self._spaces = inner.observation_space, mask_space
 
     @cached_property

@@ -24,6 +24,7 @@ from purerl.learning.preprocessing import (
     screen,
     track_obs,
     track_rewards,
+    with_largest_return,
     with_return_normalizers,
 )
 from purerl.networks.network import STATISTICS
@@ -53,7 +54,7 @@ def with_replay(
     state = state.replace(extras=state.extras | extras)
     if cfg.normalize_reward:
         state = with_return_normalizers(state, cfg.num_envs, value=False, reward=True)
-        state.normalizers["largest_return"] = jnp.zeros((), jnp.float32)
+        state = with_largest_return(state, cfg.num_envs)
     if not targets:
         return state
     for role in set(targets) - {"encoder", *state.params}:

@@ -16,6 +16,8 @@ from purerl.ops.moments import Moments
 from purerl.ops.objectives import running_returns
 from purerl.ops.shards import max_over_shards
 
+_LONGEST_HORIZON = 1000  # In steps, for a discount of 1 or nearly so.
+
 
 def screen(rollout: Rollout) -> tuple[Rollout, jax.Array, Metrics]:
     """The rollout with only finite numbers, which rows to learn from, and `nonfinite_count`.
@@ -73,10 +75,28 @@ def track_rewards(
     ended = rollout.terminated | rollout.truncated
     so_far, sums = running_returns(state.extras["running_return"], rollout.reward, ended, discount)
     state = _with(state, reward=state.normalizers["reward"].update(sums, valid))
-    if (largest := state.normalizers.get("largest_return")) is not None:
-        latest = max_over_shards(jnp.where(valid & jnp.isfinite(sums), abs(sums), 0).max())
-        state = _with(state, largest_return=jnp.maximum(largest, latest))
+    if "largest_return" in state.normalizers:
+        state = _track_largest(state, rollout, jnp.where(valid, sums, 0), discount)
     return state.replace(extras=state.extras | {"running_return": so_far})
+
+
+def with_largest_return(state: TrainState, num_envs: int) -> TrainState:
+    """Has `track_rewards` also keep the largest size of a running return, in a fresh state."""
+    extras = state.extras | {"running_steps": jnp.zeros(num_envs, jnp.float32)}
+    return _with(state, largest_return=jnp.zeros((), jnp.float32)).replace(extras=extras)
+
+
+def _track_largest(
+    state: TrainState, rollout: Rollout, sums: jax.Array, discount: Any
+) -> TrainState:
+    """Values go on past a time limit, so there a sum counts as if its rewards did too."""
+    ended, ones = rollout.terminated | rollout.truncated, jnp.ones_like(sums)
+    so_far, steps = running_returns(state.extras["running_steps"], ones, ended, discount)
+    share = jnp.minimum(steps * jnp.maximum(1 - discount, 1 / _LONGEST_HORIZON), 1)
+    sizes = abs(sums) / jnp.where(rollout.truncated & ~rollout.terminated, share, 1)
+    latest = max_over_shards(jnp.where(jnp.isfinite(sizes), sizes, 0).max())
+    state = _with(state, largest_return=jnp.maximum(state.normalizers["largest_return"], latest))
+    return state.replace(extras=state.extras | {"running_steps": so_far})
 
 
 def reward_scale(state: TrainState) -> Any:

@@ -57,10 +57,13 @@ class ContinuousRooms(Rooms):
         (SACConfig, GREEDY),
         slow(SACConfig, GREEDY | {"num_critics": 4, "target_critics": 2, "policy_delay": 2}),
         slow(SACConfig, GREEDY | {"critic_dropout": 0.001, "critic_layer_norm": True}),
-        slow(SACConfig, GREEDY | {"architecture": "simba", "normalize_reward": True}),
+        slow(
+            SACConfig,
+            GREEDY | {"architecture": "simba", "normalize_reward": True, "hidden_sizes": (16,)},
+        ),
         slow(purerl.TQCConfig, GREEDY),
         slow(purerl.CrossQConfig, GREEDY),
-        slow(purerl.FlashSACConfig, GREEDY),
+        slow(purerl.FlashSACConfig, GREEDY | {"hidden_sizes": (16,)}),
         slow(purerl.FastTD3Config, {"exploration_noise": 1.0, "weight_decay": None}),
     ],
 )
@@ -69,7 +72,9 @@ def test_the_known_values_and_the_best_action(algorithm, fields):
     if algorithm is not PQNConfig:
         fields = fields | {"buffer_size": 10**5, "learning_starts": 20_000, "batch_size": 64}
         fields |= {"tau": 0.1, "gradient_steps": 8}
-    cfg = tiny(env, algorithm, total_timesteps=50_000, gamma=0.9, hidden_sizes=(32, 32), **fields)
+    cfg = tiny(
+        env, algorithm, total_timesteps=50_000, gamma=0.9, **{"hidden_sizes": (32, 32)} | fields
+    )
     # An actor with no entropy that outruns its critic can stick at a bound, where tanh is flat.
     # A smooth critic fits the quadratic reward's peak more closely.
     continuous = {"learning_rate": {"actor": 1e-3, "critic": 2e-2}, "activation": "silu"}
@@ -78,7 +83,8 @@ def test_the_known_values_and_the_best_action(algorithm, fields):
     state, metrics = purerl.make_train(cfg)(KEY)
     value = jax.jit(purerl.make_agent(cfg).value)
 
-    np.testing.assert_allclose(value(state, jnp.arange(5)), [10, 2.71, 1.9, 1, 1], rtol=0.03)
+    slack = 0.06 * (algorithm is purerl.CrossQConfig)  # Its targets vary with each small batch.
+    np.testing.assert_allclose(value(state, jnp.arange(5)), [10, 2.71, 1.9, 1, 1], 0.03, slack)
     assert value(state, jnp.int32(4), jnp.array(env.worse)) == pytest.approx(0.5, abs=0.05)
     np.testing.assert_allclose(purerl.make_policy(cfg, state)(4), env.best, rtol=0.1)
     assert metrics["q_value"][-1] == pytest.approx(float(metrics["q_target"][-1]), rel=0.01)

@@ -7,9 +7,11 @@ import pytest
 import rlax
 
 import purerl
+from purerl.learning.off_policy import replay_reward_scale
+from purerl.learning.preprocessing import with_largest_return
 from purerl.networks.architectures import BatchNorm
 from purerl.networks.network import over_samples
-from purerl.parts import ContinuousQ, Replay
+from purerl.parts import ContinuousQ, Replay, track_rewards, with_return_normalizers
 from tests.agents.test_q_updates import (
     PLAIN,
     TAU,
@@ -21,7 +23,7 @@ from tests.agents.test_q_updates import (
     descended,
     one_update,
 )
-from tests.probes import Aim, Constant, all_finite, lane, slow, start, tiny
+from tests.probes import Aim, Constant, all_finite, always, lane, slow, start, tiny
 
 KEY = jax.random.key(0)
 NEW = purerl.TQCConfig, purerl.CrossQConfig, purerl.FastTD3Config, purerl.FlashSACConfig
@@ -149,6 +151,19 @@ class Waiting(Constant):
     action_space = purerl.Box(-1.0, 1.0, (1,))
 
 
+@pytest.mark.parametrize(("end", "largest"), [(-1, 10), (3, 2.71)])
+def test_scaled_returns_fit_the_range_also_past_a_time_limit(end, largest):
+    cfg = tiny(Waiting(3, end), purerl.FastTD3Config, gamma=0.9)
+    rollout = purerl.rollout(cfg.env, always([0.0]), KEY, 16, 4)
+    empty = purerl.TrainState(None, {}, {}, {})
+    state = with_largest_return(with_return_normalizers(empty, 4, value=False, reward=True), 4)
+    state = jax.jit(track_rewards)(state, rollout, np.ones((16, 4), bool), 0.9)
+    assert state.normalizers["largest_return"] == pytest.approx(largest)
+    assert replay_reward_scale(cfg.replace(min_value=-1, max_value=2), state) == pytest.approx(
+        largest / 2
+    )
+
+
 @pytest.mark.slow
 def test_fasttd3_draws_a_deviation_for_each_episode():
     sizes = {"num_envs": 64, "num_steps": 400, "buffer_size": 10**5, "total_timesteps": 10**5}
@@ -208,6 +223,8 @@ def test_they_resume_bit_for_bit_on_a_named_task_and_load(algorithm, tmp_path):
         (purerl.TQCConfig, {"dropped_quantiles": 25}, "drop fewer"),
         (purerl.SACConfig, {"architecture": "simba", "hidden_sizes": (8, 4)}, "one width"),
         (purerl.CrossQConfig, {"critic_dropout": 0.01}, "are for 'mlp'"),
+        (purerl.FlashSACConfig, {"architecture": "simba2"}, "Did you mean 'simba'"),
+        (purerl.CrossQConfig, {"adam_beta1": 1.0}, "under 1"),
         (purerl.SACConfig, {"critic_dropout": 1.0}, "under 1"),
     ],
 )

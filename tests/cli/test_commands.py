@@ -86,6 +86,7 @@ def test_train_resume_warm_start_eval_plot_and_sweep(command):
     assert json.loads(Path("runs/ppo-cartpole-2/run.json").read_text())["warm_start"]
 
     assert re.match(r"seed 3 at 256 steps: return \d.*\nseed 4", command("eval runs/ppo-cartpole"))
+    assert command("eval runs/ppo-cartpole --best") == command("eval runs/ppo-cartpole/best")
     assert command("render runs/ppo-cartpole --max-steps 2") == "Saved episode.gif\n"
     assert Path("episode.gif").read_bytes().startswith(b"GIF")
     assert command("render runs/ppo-cartpole --max-steps 2") == "Saved episode-2.gif\n"

@@ -165,6 +165,10 @@ CASES = {
     "dqn-dueling": (purerl.DQNConfig, MASKED, CHOICE, {"dueling": True}, MASKED_OBS),
     "ddpg": (purerl.DDPGConfig, MultiDiscrete((4, 3)), BOUNDED, {}, OBS),
     "td3": (purerl.TD3Config, VECTOR, BOUNDED, {"normalize_obs": True}, OBS),
+    "crossq": (purerl.CrossQConfig, VECTOR, BOUNDED, {}, OBS),
+    "flashsac": (purerl.FlashSACConfig, VECTOR, BOUNDED, {}, OBS),
+    "fasttd3-simba": (purerl.FastTD3Config, VECTOR, BOUNDED, {"architecture": "simba"}, OBS),
+    "tqc": (purerl.TQCConfig, VECTOR, BOUNDED, {}, OBS),
     "sac-groups": (
         purerl.SACConfig,
         GROUPED,

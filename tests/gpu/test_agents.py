@@ -22,6 +22,7 @@ AGENTS = {
     "ddpg": tiny(PENDULUM, purerl.DDPGConfig, n_step=2),
     "td3": tiny(PENDULUM, purerl.TD3Config, gradient_steps=3),
     "sac": tiny(PENDULUM, purerl.SACConfig),
+    "flashsac": tiny(PENDULUM, purerl.FlashSACConfig),
     "bc": purerl.BCConfig(env=PENDULUM, total_timesteps=128, num_steps=8, batch_size=8, **SHOWN),
     "gail": tiny(PENDULUM, purerl.GAILConfig, **JUDGED),
     "amp": tiny(PENDULUM, purerl.AMPConfig, buffer_size=128, **JUDGED),

@@ -52,7 +52,9 @@ def test_a_pages_config_files_load(page):
     for text in samples(page.read_text(), "yaml"):
         settings = YAML(typ="safe").load(text)
         # A sweep's file stands for each value of its grid.
-        changes = [{name: x} for name, values in settings.pop("grid", {}).items() for x in values]
+        grid = settings.pop("grid", {})
+        settings |= {name: values[0] for name, values in grid.items()}
+        changes = [{name: x} for name, values in grid.items() for x in values]
         settings.pop("seeds", None)
         for change in changes or [{}]:
             assert isinstance(purerl.load_config(settings | change), purerl.Config)

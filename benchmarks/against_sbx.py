@@ -45,7 +45,7 @@ def ours(algorithm):
     )
     rows = purerl.rollout(Task(), lambda _, key: Task.action_space.sample(key), KEY, 1, ROWS)
     with (
-        mock.patch.object(Replay, "draw", lambda *_: jnp.arange(ROWS)),
+        mock.patch.object(Replay, "draw", return_value=jnp.arange(ROWS)),
         mock.patch.object(
             Gaussian, "sample", lambda x, _: x.mean + jnp.exp(x.log_deviation) * NOISE
         ),

@@ -10,7 +10,7 @@ import purerl
 from benchmarks.table import print_table
 from purerl.envs.tasks.driving.sensing import in_frame_of, rectangles_touch
 
-DECISIONS, NOTICE, AFTERWARDS, JUST_APPEARED = 120, 15, 10, 10  # The last three are in steps.
+NOTICE, AFTERWARDS, JUST_APPEARED = 15, 10, 10  # In steps.
 KEY = jax.random.key(0)
 
 
@@ -27,7 +27,9 @@ def drives(env, policy):
             )
             return following, state
 
-        (last, *_), states = jax.lax.scan(decide, (*env.start(vehicle), False), length=DECISIONS)
+        (last, *_), states = jax.lax.scan(
+            decide, (*env.start(vehicle), False), length=env.max_episode_steps
+        )
         return states, last
 
     return jax.jit(jax.vmap(drive))(env.scene.egos)
@@ -57,19 +59,21 @@ KINDS = (
 def escapes(env, states, last):
     """From 1.5 s before: which options, held in the true traffic, last until 1 s after."""
     index = jnp.maximum((states.time <= last.time - NOTICE).sum() - 1, 0)
-    start, (steps,) = jax.tree.map(lambda x: x[index], states), set(env.lengths)
+    start = jax.tree.map(lambda x: x[index], states)
 
     def holds(option):
         def step(loop, index):
             inner, action = loop
-            action = jnp.where(index % steps == 0, env.plan(inner, option)[0], action)
+            action = jnp.where(
+                index % jnp.array(env.lengths)[option] == 0, env.plan(inner, option)[0], action
+            )
             inner, _ = env.env.step(KEY, inner, action)
             counts = (inner.time <= last.time + AFTERWARDS) & (
                 inner.ego.distance <= inner.ego.path_length
             )
             return (inner, action), inner.has_collided & counts
 
-        indices = jnp.arange(NOTICE + steps + AFTERWARDS)
+        indices = jnp.arange(NOTICE + max(env.lengths) + AFTERWARDS)
         return ~jax.lax.scan(step, (start.inner, jnp.zeros(1)), indices)[1].any()
 
     clear = jax.vmap(holds)(jnp.arange(len(env.lengths)))

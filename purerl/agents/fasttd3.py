@@ -15,7 +15,6 @@ from purerl.parts import (
     Flag,
     Fraction,
     OptionalNumber,
-    OptionalPositive,
 )
 
 
@@ -31,7 +30,7 @@ class FastTD3Config(TD3Config):
     batch_size: Count = 256
     gradient_steps: Count = 2
     tau: Fraction = 0.1
-    weight_decay: OptionalPositive = 0.1
+    weight_decay: float | None = 0.1
     normalize_reward: Flag = True
     critic_head: str = "categorical"
     num_atoms: int = 101

@@ -42,7 +42,10 @@ def main(parser: Parser, arguments: list[str]) -> None:
             raise ValueError(f"{name} is in its grid, and also given as a flag; keep one.")
         if isinstance(grid.get("env"), list) and grid["env"]:
             settings.setdefault("env", grid["env"][0])
-        cfg = _configs(with_flags(settings, flags), grid)
+        settings = with_flags(settings, flags)
+        for name in [name for name in settings if "." in name and name.partition(".")[0] in grid]:
+            grid[name] = [settings.pop(name)]  # Each of the grid's whole values would replace it.
+        cfg = _configs(settings, grid)
     if parsed.seeds is not None:
         options["seeds"] = parsed.seeds
     folder = Path("runs", path.stem) if parsed.out is None else as_path("--out", parsed.out)

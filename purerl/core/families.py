@@ -15,7 +15,6 @@ from purerl.core.config import (
     Fraction,
     Limit,
     OptionalNumber,
-    OptionalPositive,
 )
 
 _below_1 = checks.number("a number from 0 to under 1", lambda x: (x >= 0) & (x < 1))
@@ -162,7 +161,7 @@ class OffPolicyConfig(Config):
     critic_layer_norm: Flag = False
     critic_dropout: OptionalFraction = None
     adam_beta1: OptionalFraction = None
-    weight_decay: OptionalPositive = None
+    weight_decay: Annotated[float | None, checks.optional(checks.non_negative)] = None
 
     def __post_init__(self) -> None:
         super().__post_init__()

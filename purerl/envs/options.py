@@ -35,8 +35,8 @@ class OptionsWrapper(Wrapper):
     """The agent chooses among plans, which a subclass gives with `plan` and judges with `is_safe`.
 
     A plan is fixed when it is chosen, and ends early with its episode. Rewards and extras add up
-    over its steps, and targets discount by step. To say how safe a plan is, give `margin` in place
-    of `is_safe`.
+    over its steps, and targets discount by step. To say how safe a plan is, give `safety_margin`
+    in place of `is_safe`.
 
     Args:
         lengths: The steps of each option.
@@ -77,7 +77,7 @@ class OptionsWrapper(Wrapper):
 
     @cached_property
     def observation_space(self) -> Any:  # type: ignore[override]
-        """Not known until a subclass has set what its `margin` needs."""
+        """Not known until a subclass has set what its `safety_margin` needs."""
         margins = None
         if self._show_margins:
             shapes = jax.eval_shape(
@@ -94,7 +94,7 @@ class OptionsWrapper(Wrapper):
         """Whether to take the first `length` of those actions from that inner state."""
         raise NotImplementedError(f"Give {type(self).__name__} an is_safe(state, actions, length).")
 
-    def margin(self, state: Any, actions: jax.Array, length: jax.Array) -> jax.Array:
+    def safety_margin(self, state: Any, actions: jax.Array, length: jax.Array) -> jax.Array:
         """Negative if they are not safe. Of several, as for ways to go on, the greatest counts."""
         return jnp.where(self.is_safe(state, actions, length), 0.0, -1.0)
 
@@ -122,7 +122,7 @@ class OptionsWrapper(Wrapper):
             goes_on = ~step.terminated & ~step.truncated & (index + 1 < length)
             if self._abort:
                 rest = jnp.roll(plan, -index - 1, 0), length - index - 1
-                goes_on &= jnp.max(self.margin(inner, *rest)) >= 0
+                goes_on &= jnp.max(self.safety_margin(inner, *rest)) >= 0
             new = inner, step.replace(extras={}), goes_on
             gains = jax.tree.map(
                 lambda x: jnp.where(running, x, 0).astype(x.dtype), (step.reward, step.extras)
@@ -182,7 +182,7 @@ class OptionsWrapper(Wrapper):
             return options >= 0, None
 
         def margin(option: jax.Array, length: jax.Array) -> jax.Array:
-            return jnp.float32(self.margin(inner, self._plan(inner, option), length))
+            return jnp.float32(self.safety_margin(inner, self._plan(inner, option), length))
 
         margins = jax.vmap(margin)(options, jnp.asarray(self.lengths))
         best = margins.reshape(len(options), -1).max(1)

@@ -179,3 +179,17 @@ def test_a_cloned_policy_is_a_checkpoint_for_ppo(command):
     command(f"train bc {common} --demonstrations shown.npz --out cloned")
     command(f"train ppo {common} --learning-rate 0 --checkpoint cloned --out tuned")
     chex.assert_trees_all_equal(*(purerl.load(x)[1].params["actor"] for x in ("cloned", "tuned")))
+
+
+def test_the_driving_grid_has_48_points_and_takes_flags(command, monkeypatch):
+    def sweep(cfg, grid, **options):
+        raise LookupError(cfg, grid, options)
+
+    monkeypatch.setattr("purerl.cli.sweep_command.sweep", sweep)
+    file = Path(__file__).parents[2] / "examples/shail_grid.yaml"
+    with pytest.raises(LookupError) as raised:
+        main(["sweep", str(file), "--total-timesteps", "3600", "--env-options.scene-seed", "7"])
+    cfg, grid, options = raised.value.args
+    assert (cfg.total_timesteps, grid["env_options.scene_seed"]) == (3600, [7])
+    assert np.prod([len(values) for values in grid.values()]) == 48
+    assert (options["metric"], options["direction"]) == ("env/final/collided", "min")

@@ -37,7 +37,7 @@ def test_the_mask_falls_back_to_the_first_option():
 
 def test_with_margins_the_mask_falls_back_to_the_best_and_the_policy_sees_them():
     class Graded(Waits):
-        def margin(self, time, actions, length):
+        def safety_margin(self, time, actions, length):
             return jnp.stack([7.0 - time - length, -9.0])
 
     env = Graded(Constant(limit=20), [5, 3, 4], masked=True, show_margins=True, abort=False)

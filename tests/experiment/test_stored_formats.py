@@ -9,6 +9,7 @@ import pytest
 from matplotlib import pyplot
 
 import purerl
+from purerl.experiment.formats import upgraded_run
 from tests.probes import Constant
 
 FORMAT_1 = Path(__file__).parent / "format_1"
@@ -86,6 +87,14 @@ def test_a_format_1_run_keeps_its_defaults_and_gains_the_new_metrics(tmp_path):
     assert metrics["imitation_reward"][0, -1] == pytest.approx(0.623757, rel=1e-3)
     assert np.isnan(metrics["env/final/completed"][0]).tolist() == [True, True, False, False]
     assert purerl.load(folder)[0].action_noise == 0
+
+
+def test_a_format_1_run_keeps_its_best_score_when_its_task_only_logs_more():
+    score = {("best", "score"): np.float32([3])}
+    new = dict.fromkeys(
+        [("history", "metrics", "env/speed"), ("best", "waiting", "score")], np.zeros(1)
+    )
+    assert upgraded_run(score, score | new)["best", "score"] == 3
 
 
 def soft(**fields):

@@ -41,7 +41,7 @@ def algorithm_as_plain(cfg: Config, like: Any = None) -> Any:
     return name or python_value(type(cfg).__name__, fingerprint(type(cfg)))
 
 
-def defaults_as_plain(cfg: Config) -> dict[str, Any]:
+def defaults_as_plain(cfg: Config | type[Config]) -> dict[str, Any]:
     """What a field was in a folder that is older than the field."""
 
     def default(field: dataclasses.Field[Any]) -> Any:

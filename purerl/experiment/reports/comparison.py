@@ -2,9 +2,9 @@
 
 import itertools
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from matplotlib import pyplot
@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 
 from purerl.core import checks
 from purerl.experiment.reports import tables
-from purerl.experiment.reports.curves import Curve, by_method, gather
+from purerl.experiment.reports.scores import ByTask, scores_of
 from purerl.experiment.reports.statistics import (
     AGGREGATES,
     Estimate,
@@ -21,22 +21,8 @@ from purerl.experiment.reports.statistics import (
     performance_profile,
     probability_of_improvement,
 )
-from purerl.experiment.sweeps.ranking import last_scores
-
-ByTask = dict[str, np.ndarray]
 
 _RESAMPLES, _PROFILE_RESAMPLES, _THRESHOLDS = 10_000, 2_000, 101
-_SAME_BUDGET = 1.02  # Runs are rounded up to whole iterations.
-
-
-class Outcome(NamedTuple):
-    """Of one seed. `score` is NaN if it has none."""
-
-    method: str
-    task: str
-    seed: int
-    steps: float
-    score: float
 
 
 def compare(
@@ -54,16 +40,8 @@ def compare(
             dict by task gives the `(low, high)` that become 0 and 1. False leaves them.
     """
     at = checks.optional(checks.count)("at", at)
-    given = [x for run in runs for x in _given_outcomes(run)]
-    logged = [run for run in runs if not any(_given_outcomes(run))]
-    curves = by_method(gather(logged, metric))
-    outcomes = [x for curve in curves for x in _outcomes(curve, at)] + given
-    scores: dict[str, ByTask] = {}
-    for method, task, *_, score in outcomes:
-        own = scores.setdefault(method, {})
-        if np.isfinite(score):
-            own[task] = np.append(own.get(task, []), score)
-    comparison = Comparison(scores, normalize, list(_caveats(outcomes, scores, metric, at)))
+    scores, caveats = scores_of(runs, metric, at)
+    comparison = Comparison(scores, normalize, caveats)
     if comparison.caveats:
         warnings.warn(" ".join(comparison.caveats), stacklevel=2)
     return comparison
@@ -98,6 +76,7 @@ class Comparison:
             for method, own in scores.items()
         }
         self._scale = "Scores are not normalised"
+        self._shown = [name for name in AGGREGATES if normalize or name != "optimality gap"]
         if isinstance(normalize, Mapping):
             self._scale = "Aggregates are of scores normalised by the given bounds"
         elif normalize:
@@ -193,10 +172,12 @@ class Comparison:
     def _estimates(self) -> dict[str, dict[str, Estimate]]:
         mean = partial(bootstrap, AGGREGATES["mean"], resamples=_PROFILE_RESAMPLES)
         rows = {
-            task or "score": {x: mean([own[task]]) for x, own in self.scores.items() if task in own}
+            f"task {task}".strip() if task in ("", *AGGREGATES) else task: {
+                x: mean([own[task]]) for x, own in self.scores.items() if task in own
+            }
             for task in self._all_tasks
         }
-        rows |= {name: {x: own[name] for x, own in self.aggregates.items()} for name in AGGREGATES}
+        rows |= {name: {x: own[name] for x, own in self.aggregates.items()} for name in self._shown}
         for other in self.scores if self.improvement else ():
             chances = {x: self.improvement[x, other] for x in self.scores if x != other}
             rows[f"P(better than {other})"] = chances
@@ -214,59 +195,6 @@ class Comparison:
                 f"normalize has {normalize.get(task)} for {task!r}; give its (low, high) scores."
             )
         return bounds[0], bounds[1]
-
-
-def _given_outcomes(run: Any) -> Iterator[Outcome]:
-    """None unless it is scores by method and task."""
-    if not (isinstance(run, Mapping) and all(isinstance(x, Mapping) for x in run.values())):
-        return
-    for method, by_task in run.items():
-        for task, scores in by_task.items():
-            try:
-                scores = np.array(scores, np.float64, ndmin=1)
-            except (TypeError, ValueError):
-                scores = np.zeros(0)
-            if scores.ndim != 1 or not scores.size:
-                raise ValueError(
-                    f"The scores of {method!r} on {task!r} are {by_task[task]!r}; give a number "
-                    "for each seed."
-                )
-            for seed, score in enumerate(scores):
-                yield Outcome(str(method), str(task), seed, np.nan, score)
-
-
-def _outcomes(curve: Curve, at: int | None) -> Iterator[Outcome]:
-    for seed in curve.absent:
-        yield Outcome(curve.label, curve.env, seed, np.nan, np.nan)
-    for lane, values in enumerate(curve.values if curve.steps.size else ()):
-        steps, seed = curve.logs["timesteps"][lane], int(np.nanmax(curve.logs["seed"][lane]))
-        counts = steps <= (np.inf if at is None else _SAME_BUDGET * at)
-        score = last_scores(values[None, counts])[0]
-        yield Outcome(curve.label, curve.env, seed, steps[counts].max(initial=0), score)
-
-
-def _caveats(
-    outcomes: list[Outcome], scores: dict[str, ByTask], metric: str, at: int | None
-) -> Iterator[str]:
-    def listed(parts: Any) -> str:
-        return ", ".join(dict.fromkeys(parts))
-
-    if lost := [x for x in outcomes if not np.isfinite(x.score)]:
-        seeds = listed(f"seed {x.seed} of {x.method} on {x.task}" for x in lost)
-        yield f"Left out, with no finite {metric}: {seeds}."
-    most = max((len(x) for own in scores.values() for x in own.values()), default=0)
-    for task in dict.fromkeys(x.task for x in outcomes):
-        if lacking := listed(method for method, own in scores.items() if task not in own):
-            yield f"{task} is left out of the aggregates, as it has no run of {lacking}."
-        counts = {method: len(own[task]) for method, own in scores.items() if task in own}
-        if short := listed(f"{x} has {count}" for x, count in counts.items() if count < most):
-            yield f"Seeds are missing on {task}, of {most}: {short}."
-        timed = [x for x in outcomes if x.task == task and np.isfinite(x.steps + x.score)]
-        budgets = [x.steps for x in timed] + ([] if at is None else [at])
-        if timed and max(budgets) > _SAME_BUDGET * min(budgets):
-            lengths = listed(f"{x.method} at {x.steps:,.0f}" for x in timed)
-            wanted = f"not all at {at:,}" if at else "at unequal"
-            yield f"Scores on {task} are {wanted} steps: {lengths}."
 
 
 def _draw_intervals(axes: Axes, found: dict[str, Estimate], methods: list[str], label: str) -> None:

@@ -9,8 +9,10 @@ import numpy as np
 
 from purerl.core.config import Config
 from purerl.core.files import as_path, existing
+from purerl.experiment.configs.algorithms import ALGORITHMS
 from purerl.experiment.configs.as_data import (
     config_as_plain,
+    defaults_as_plain,
     describe,
     fingerprint_in,
     python_value,
@@ -18,7 +20,7 @@ from purerl.experiment.configs.as_data import (
 )
 from purerl.experiment.configs.files import naming
 from purerl.experiment.runs.folders import RUN, SWEEP, read_manifest, seed_folders
-from purerl.experiment.runs.logs import read_clock, read_metrics, unknown_metric
+from purerl.experiment.runs.logs import METRICS, read_clock, read_metrics, unknown_metric
 from purerl.experiment.sweeps.sweep_folder import method_labels
 from purerl.training.loop import TrainResult
 
@@ -30,7 +32,9 @@ class Curve(NamedTuple):
         config: Plain as it is gathered, text once it is pooled, and empty where it is not known.
         logs: All metrics, with `seconds` and `seed`, in the shape of `values`. Pooling drops those
             that some run lacks.
+        budget: The steps for which its run was set up, if that is known.
         absent: Seeds of its run that have logged nothing.
+        unstarted: Points of its sweep that have no run.
     """
 
     steps: np.ndarray
@@ -40,7 +44,9 @@ class Curve(NamedTuple):
     folder: Path | None = None
     seeds: frozenset[int] = frozenset()
     logs: Mapping[str, np.ndarray] = {}
+    budget: float = np.nan
     absent: tuple[int, ...] = ()
+    unstarted: tuple[str, ...] = ()
 
     @property
     def env(self) -> str:
@@ -80,7 +86,7 @@ def gather(runs: Any, metric: str) -> list[Curve]:
         return [curve._replace(label=str(label)) for label in curves for curve in curves[label]]
     match runs:
         case (Config() as cfg, TrainResult() as result):
-            return [_curve(result.metrics, metric, config_as_plain(cfg))]
+            return [_curve(result.metrics, metric, config_as_plain(cfg) | {"warm_start": False})]
         case [*several]:
             return [curve for run in several for curve in gather(run, metric)]
     raise TypeError(
@@ -149,15 +155,16 @@ def by_method(curves: list[Curve]) -> list[Curve]:
     # Options that differ within one task tell methods apart. Otherwise they belong to the task.
     of_task = {"env"} if max(map(len, options.values()), default=0) > 1 else {"env", "env_options"}
 
-    def method(index: int, curve: Curve) -> Any:
-        return tuple(x for x in curve.config.items() if x[0] not in of_task) or index
+    def own(curve: Curve) -> dict[str, Any]:
+        return {name: x for name, x in curve.config.items() if name not in of_task}
 
-    methods = {
-        key: curve._replace(config=dict(key) if curve.config else {})
-        for index, curve in reversed(list(enumerate(curves)))
-        if not curve.label and (key := method(index, curve)) is not None
-    }
-    methods = dict(reversed(methods.items()))
+    def method(index: int, curve: Curve) -> Any:
+        return frozenset(own(curve).items()) or index
+
+    methods: dict[Any, Curve] = {}
+    for index, curve in enumerate(curves):
+        if not curve.label:
+            methods.setdefault(method(index, curve), curve._replace(config=own(curve)))
     names = dict(zip(methods, labels(list(methods.values())), strict=True))
     return [x._replace(label=x.label or names[method(i, x)]) for i, x in enumerate(curves)]
 
@@ -196,10 +203,14 @@ def _from_folder(folder: Path, metric: str) -> list[Curve]:
         )
     named = method_labels(folder)
     curves = [(run, curve) for run in within for curve in _from_folder(run, metric)]
-    return [curve._replace(label=named.get(run.name, curve.label)) for run, curve in curves]
+    first, *rest = [x._replace(label=named.get(run.name, x.label)) for run, x in curves]
+    unstarted = [str(folder / name) for name in named if folder / name not in within]
+    return [first._replace(unstarted=(*first.unstarted, *unstarted)), *rest]
 
 
 def _logs_in(folder: Path) -> dict[str, np.ndarray]:
+    if not (folder / METRICS).exists():  # It is still compiling.
+        return dict.fromkeys(("seed", "timesteps"), np.zeros((0, 0)))
     history = read_metrics(folder)
     clock = read_clock(folder)
     seconds = np.array([clock.get(steps, np.nan) for steps in history.steps])
@@ -219,7 +230,9 @@ def _stacked(lanes: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
 
 def _config_with_data(manifest: dict[str, Any]) -> dict[str, Any]:
     """An id or a path counts together with what it stood for."""
-    config = dict(manifest["config"])
+    config = manifest["config"] | {"warm_start": manifest["warm_start"]}
+    if known := ALGORITHMS.get(str(config["algorithm"])):  # An earlier release had fewer fields.
+        config |= {k: x for k, x in defaults_as_plain(known).items() if k not in config}
     for name, digest in sorted(manifest.get("data", {}).items()):
         value = config[field := name.partition(".")[0]]
         both = fingerprint_in([value, python_value("", digest)])
@@ -228,12 +241,14 @@ def _config_with_data(manifest: dict[str, Any]) -> dict[str, Any]:
 
 
 def _curve(metrics: Mapping[str, Any], metric: str, config: dict[str, Any]) -> Curve:
-    if metric not in metrics:
+    steps = np.asarray(metrics["timesteps"], np.float64)
+    if metric not in metrics and steps.size:
         raise unknown_metric(metric, metrics)
-    if not (steps := np.asarray(metrics["timesteps"], np.float64)).size:
+    if not steps.size:
         return Curve(np.zeros(0), np.zeros((1, 0)), config)
     points = steps.shape[-1]
     logs = {name: np.asarray(x, np.float64).reshape(-1, points) for name, x in metrics.items()}
     lanes = np.indices(logs["timesteps"].shape, np.float64)[0]
     logs = {"seed": lanes, "seconds": np.nan * lanes} | logs
-    return Curve(np.nanmax(logs["timesteps"], 0), logs[metric], config, logs=logs)
+    budget = config.get("total_timesteps", np.nan)
+    return Curve(np.nanmax(logs["timesteps"], 0), logs[metric], config, logs=logs, budget=budget)

@@ -122,7 +122,11 @@ def _draw(axes: Axes, curves: list[Curve], styles: dict[str, int]) -> None:
         if (seeds := len(curve.values)) > 1:
             axes.fill_between(curve.steps, low, high, color=f"C{color}", alpha=0.2, linewidth=0)
         names.append(f"{label} ({seeds} seeds)" if seeds > 1 else label)
-    earlier = [line for line in axes.lines if not str(line.get_label()).startswith("_")]
+    earlier = [
+        line
+        for line in axes.lines
+        if not re.fullmatch(r"_child\d+|_nolegend_", str(line.get_label()))
+    ]
     for line, name in zip(lines, names, strict=True):
         line.set_label(name)
     lines, names = earlier + lines, [str(line.get_label()) for line in earlier] + names

@@ -5,18 +5,19 @@ import importlib.util
 import json
 import math
 import os
+import queue
 import re
+import threading
 import time
 import warnings
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 from purerl.core import checks
 from purerl.training.driver import History
 
-_PROJECT = "purerl"
+_PROJECT, _SECONDS_OF_SILENCE = "purerl", 60
 _MOST_PARAMS, _LONGEST_PARAM = 100, 6000  # MLflow's limits, in a call and in characters.
 
 
@@ -93,7 +94,7 @@ def checked_trackers(track: Any) -> tuple[str, ...]:
 
 
 class Tracker:
-    """A run for each seed in one service. It works on a thread, so training never waits for it.
+    """A run for each seed in one service. It works on a thread, beside the training.
 
     After its first error it warns, and sends no more. Resuming sends what the service lacks.
     """
@@ -101,25 +102,42 @@ class Tracker:
     def __init__(self, service: str, folder: Path, manifest: dict[str, Any]) -> None:
         self._service, self._folder = service, folder
         self._runs: list[Any] = []
-        self._thread, self._has_warned = ThreadPoolExecutor(1), False
-        self._error: BaseException | None = None
-        self._submit(self._open, manifest)
+        self._work: queue.SimpleQueue[History | bool] = queue.SimpleQueue()
+        self._error: Exception | None = None
+        self._sent, self._has_warned = 0, False
+        # Not an executor's thread, for which a service that hangs would keep Python from ending.
+        self._thread = threading.Thread(target=self._serve, args=[manifest], daemon=True)
+        self._thread.start()
 
     def log(self, logs: History) -> None:
-        self._submit(self._log, logs)
+        self._work.put(logs)
         self._warn()
 
     def finish(self, has_failed: bool = False) -> None:
-        """It waits until all is sent, so save the run first."""
-        self._thread.submit(self._finish, has_failed).add_done_callback(self._note)
-        self._thread.shutdown()
+        """It waits for as long as the service takes what is left, so save the run first."""
+        self._work.put(has_failed)
+        before = None
+        while self._thread.is_alive() and before != self._sent:
+            before = self._sent
+            self._thread.join(_SECONDS_OF_SILENCE)
+        if self._thread.is_alive():
+            self._error = self._error or TimeoutError(f"no answer in {_SECONDS_OF_SILENCE} s")
         self._warn()
 
-    def _submit(self, work: Callable[..., Any], *arguments: Any) -> None:
-        self._thread.submit(lambda: self._error or work(*arguments)).add_done_callback(self._note)
+    def _serve(self, manifest: dict[str, Any]) -> None:
+        self._attempt(self._open, manifest)
+        while isinstance(work := self._work.get(), History):
+            if not self._error:
+                self._attempt(self._log, work)
+        for run in self._runs:
+            self._attempt(run.finish, work)
 
-    def _note(self, done: Future[Any]) -> None:
-        self._error = self._error or done.exception()
+    def _attempt(self, call: Callable[[Any], None], argument: Any) -> None:
+        try:
+            call(argument)
+        except Exception as error:
+            self._error = self._error or error
+        self._sent += 1
 
     def _open(self, manifest: dict[str, Any]) -> None:
         folder = self._folder.resolve()
@@ -129,6 +147,7 @@ class Tracker:
         for seed in manifest["seeds"]:
             names, config = (f"{run}-{seed}", group, f"{group}, seed {seed}"), manifest["config"]
             self._runs.append(TRACKERS[self._service](*names, config | {"seed": seed}))
+            self._sent += 1
 
     def _log(self, logs: History) -> None:
         for lane, run in enumerate(self._runs):
@@ -137,10 +156,7 @@ class Tracker:
                 if step > run.last_step:
                     known = {name: x for name, x in values.items() if not math.isnan(x)}
                     run.log(step, known | {"timesteps": step})
-
-    def _finish(self, has_failed: bool) -> None:
-        for run in self._runs:
-            run.finish(has_failed)
+                    self._sent += 1
 
     def _warn(self) -> None:
         if self._error and not self._has_warned:

@@ -67,7 +67,7 @@ def sweep(
         direction: "max" or "min", whichever is better.
         resume: As in `run`, for the points that `directory` already holds.
         progress: Show how far it has come.
-        track: As in `run`. It needs a `directory`, and gets each point as that is saved.
+        track: As in `run`. It needs a `directory`, and gets each point as it finishes.
     """
     cfgs: list[Any] = list(cfg.values()) if isinstance(cfg, Mapping) and cfg else [cfg]
     for each in cfgs:
@@ -120,7 +120,11 @@ def sweep(
                     else train_seeds(point.cfg, seeds, progress=progress)
                 )
         groups = [[point for point in group if point.label not in found] for group in groups]
-        save = (lambda point, part: _save_point(starts[point.label], [part])) if held else None
+
+        def save_unfinished(point: Point, part: Snapshot) -> None:
+            _save_point(starts[point.label]._replace(trackers=()), [part])
+
+        save = save_unfinished if held else None
         with contextlib.closing(_trained(groups, seeds, executor, progress, save)) as trained:
             for point, snapshots in trained:
                 if held:

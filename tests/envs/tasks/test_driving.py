@@ -132,6 +132,15 @@ def test_with_foresight_it_runs_from_a_follower_where_the_plain_mask_stops():
     assert [np.flatnonzero(mask).tolist() for mask in masks] == [[0], [6]]
 
 
+def test_foresight_heeds_a_car_whose_track_ends_and_not_one_in_the_next_lane():
+    def mask(other):
+        env = with_options(road(straight(0, 8), other), foresight=48)
+        return jax.jit(env.start)(0)[1]["action_mask"].tolist()
+
+    assert mask(straight(12, 1, frames=3)) == mask(straight(12, 1)) != [True] * 7
+    assert mask(straight(0, 8, y=3.2)) == [True] * 7
+
+
 def test_progress_is_against_the_speed_at_entry():
     env = Driving(Scene([[straight(0, 5)]]), "compact", True, 400, sees_progress=True)
     rows = purerl.rollout(env, lambda obs, key: -jnp.ones(1), KEY, 2)

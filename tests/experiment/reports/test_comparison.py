@@ -1,5 +1,6 @@
 import csv
 import io
+import json
 import shutil
 from pathlib import Path
 
@@ -61,9 +62,10 @@ def test_scores_are_scaled_by_task():
         purerl.compare(scores, normalize={"x": (0, 20)})
 
 
+@pytest.mark.filterwarnings("ignore:learning_starts")
 def test_unequal_budgets_and_missing_seeds_and_tasks_are_named():
     def run(algorithm, task, returns):
-        return algorithm(env=TASKS[task]), result(returns)
+        return algorithm(env=TASKS[task], total_timesteps=300), result(returns)
 
     runs = [run(purerl.PPOConfig, task, [[1, 2, 3]] * 3) for task in (0, 1)]
     runs.append(run(purerl.DQNConfig, 0, [[4, 5], [4, 7], [np.nan, np.nan]]))
@@ -73,6 +75,7 @@ def test_unequal_budgets_and_missing_seeds_and_tasks_are_named():
         f"Left out, with no finite episode_return: seed 2 of dqn on {TASKS[0]}.",
         f"Seeds are missing on {TASKS[0]}, of 3: dqn has 2.",
         f"Scores on {TASKS[0]} are at unequal steps: ppo at 300, dqn at 200.",
+        f"Scores on {TASKS[0]} are short of their steps: dqn at 200 of 300.",
         f"{TASKS[1]} is left out of the aggregates, as it has no run of dqn.",
     ]
     for text in (str(caught[0].message), *map(found.table, ["markdown", "csv", "latex"])):
@@ -80,6 +83,38 @@ def test_unequal_budgets_and_missing_seeds_and_tasks_are_named():
     with pytest.warns(UserWarning, match="Left out"):
         level = purerl.compare(runs, at=200)
     assert (level.scores["ppo"][TASKS[0]].tolist(), len(level.caveats)) == ([2, 2, 2], 3)
+
+
+def test_a_score_is_not_taken_beyond_the_steps_that_are_asked_for():
+    runs = {"a": result([np.arange(1, 101)])}
+    assert [purerl.compare(runs, at=x).scores["a"][""] for x in (5000, 399)] == [50, 4]
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_repeated_mixed_and_unstarted_runs_are_named(tmp_path):
+    def copy(name, **changes):
+        folder = shutil.copytree(Path(__file__).parents[1] / "format_1", tmp_path / name)
+        manifest = json.loads((folder / "run.json").read_text())
+        manifest["config"] |= changes
+        (folder / "run.json").write_text(json.dumps(manifest))
+        return folder
+
+    def compare(*runs):
+        return purerl.compare(*runs, metric="value_loss")
+
+    ((task, once),) = compare(first := copy("a")).scores["sac"].items()
+    twice = compare(first, copy("b", policy_delay=1))  # That field is newer than the first.
+    assert (twice.scores["sac"][task].tolist(), twice.caveats[0][:11]) == ([*once], "Given twice")
+    assert "different configs" in compare({"x": [first, copy("c", gamma=0.5)]}).caveats[0]
+    with pytest.raises(ValueError, match="both runs and given scores"):
+        compare(first, {"sac": {task: [1]}})
+    assert list(compare({"ours": first, "theirs": {task: once}}).scores) == ["ours", "theirs"]
+
+    (copy("s/begun", gamma=0.5) / "metrics.csv").unlink()
+    labels = {copy("s/done").name: "A", "begun": "B", "later": "C"}
+    (tmp_path / "s/sweep.json").write_text(json.dumps({"methods": labels}))
+    unstarted, empty, _ = compare(tmp_path / "s").caveats
+    assert (unstarted.endswith("later."), " of B on " in empty) == (True, True)
 
 
 def test_names_stay_text_in_every_table_and_in_the_figure():

@@ -10,7 +10,7 @@ from purerl.envs.tasks.driving.scene import DT, MAX_ACCELERATION, Scene, Vehicle
 from purerl.fast.compiling import computed_once
 
 _WAYS_ON = np.array([-6, 0, 4], np.float32)  # In m/s².
-_STRIDE = 2  # No two vehicles can cross in that many steps.
+_STRIDE = 2  # At town speeds, no two vehicles cross in that many steps.
 _LEAST_GAP, _WIDEST = 2.0, 6.0
 _FAR = 1e6
 _ROOM_A_SECOND = 0.5  # A later conflict leaves time to choose again, so it counts for less.
@@ -48,7 +48,9 @@ def clearances(
 ) -> jax.Array:
     """For each way, the least room to spare, in metres. The others keep their speeds."""
     times = DT * np.arange(1, distances.shape[1] + 1, dtype=np.float32)[_STRIDE - 1 :: _STRIDE]
-    own = _rectangles(scene, ego, distances[:, _STRIDE - 1 :: _STRIDE], True, _FAR)
+    ours = distances[:, _STRIDE - 1 :: _STRIDE]
+    own = _rectangles(scene, ego, ours, ours <= ego.path_length, _FAR)
+    # They stay beyond the ends of their paths, which only say where the recording stops.
     others = Vehicles(*(column[:, None] for column in others))
     theirs = _rectangles(
         scene, others, others.distance + others.speed * times, present[:, None], -_FAR
@@ -65,15 +67,18 @@ def clearances(
 def _rectangles(
     scene: Scene, vehicles: Vehicles, distance: jax.Array, present: Any, far: float
 ) -> Rectangle:
-    """Whoever is absent or has left is put `far` away."""
+    """Whoever is not present is put `far` away."""
     x, y, cos, sin = scene.outline(vehicles, distance)
-    x = jnp.where(present & (distance <= vehicles.path_length), x, far)
+    x = jnp.where(present, x, far)
     x, y, cos, sin = map(computed_once, (x, y, cos, sin))
     return Rectangle(x, y, cos, sin, vehicles.length, vehicles.width)
 
 
 def gap(a: Rectangle, b: Rectangle) -> jax.Array:
-    """Along the edge that parts them best. It is negative if they overlap."""
+    """Along the edge that parts them best. It is negative if they overlap.
+
+    Room at the side counts up to four times over between parallel vehicles, as in two lanes.
+    """
     x, y = b.x - a.x, b.y - a.y
     cos, sin = abs(a.cos * b.cos + a.sin * b.sin), abs(a.cos * b.sin - a.sin * b.cos)
 
@@ -86,6 +91,6 @@ def gap(a: Rectangle, b: Rectangle) -> jax.Array:
             abs(y * own.cos - x * own.sin)
             - (own.width + other.length * sin + other.width * cos) / 2
         )
-        return jnp.maximum(ahead, left)
+        return jnp.maximum(ahead, left + 3 * cos**8 * left.clip(0))
 
     return jnp.maximum(along_edges(a, b), along_edges(b, a))

@@ -154,11 +154,12 @@ class Scene:
         return vehicles._replace(x=x, y=y, heading=heading, curvature=curvature, distance=distance)
 
     def outline(self, vehicles: Vehicles, distance: jax.Array) -> tuple[jax.Array, ...]:
-        """x and y as from `at`, then the cosine and sine of the nearest point's heading."""
+        """x, y, and the cosine and sine of the nearest point's heading. Paths go straight on."""
         place = jnp.clip(distance, 0, vehicles.path_length) / vehicles.path_spacing
         x, y = self.at(vehicles, distance)[:2]
         direction = jnp.asarray(self._directions)[vehicles.path_start + jnp.int32(place + 0.5)]
-        return x, y, direction[..., 0], direction[..., 1]
+        cos, sin, beyond = *jnp.unstack(direction, axis=-1), distance - vehicles.path_length
+        return x + cos * beyond.clip(0), y + sin * beyond.clip(0), cos, sin
 
     def _check(self) -> None:
         if not len(self.egos):

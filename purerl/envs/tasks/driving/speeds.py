@@ -51,9 +51,9 @@ class TargetSpeeds(OptionsWrapper):
         action = change / (jnp.asarray(self.lengths)[option] * DT * MAX_ACCELERATION)
         return jnp.full((max(self.lengths), 1), jnp.clip(action, -1, 1), jnp.float32)
 
-    def margin(self, state: DriveState, actions: jax.Array, length: jax.Array) -> jax.Array:
+    def safety_margin(self, state: DriveState, actions: jax.Array, length: jax.Array) -> jax.Array:
         if not self._foresight:
-            return super().margin(state, actions, length)
+            return super().safety_margin(state, actions, length)
         ego, top_speed = state.ego, jnp.float32(self._speeds).max()
         distances = ways_on(ego, actions[:, 0], length, self._foresight, top_speed)
         others = self._driving.others(ego, state.traffic)

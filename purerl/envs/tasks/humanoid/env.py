@@ -102,8 +102,8 @@ class Humanoid(Env):
         self._frame = partial(frame, local_root=checks.flag("local_root", local_root))
         if target_speed is not None and (local_root or commanded_speed is not None):
             raise ValueError(
-                f"target_speed is {target_speed}, which is along the world's x; leave out "
-                "local_root and commanded_speed, or give commanded_speed in its place."
+                f"target_speed is {target_speed}, which is along the world's x; set local_root "
+                "to false and give no commanded_speed, or give commanded_speed in its place."
             )
         max_turn = checks.non_negative("max_turn", max_turn)
         command_steps = checks.count("command_steps", command_steps)

@@ -1,4 +1,4 @@
-# shail-roundabout with no options: a Gaussian policy on the acceleration, at every step.
+# hail-roundabout with no options: a Gaussian policy on the acceleration, at every step.
 algorithm: gail
 env: purerl/Roundabout
 env_options:

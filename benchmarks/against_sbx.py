@@ -112,7 +112,8 @@ def row(algorithm, theirs):
     from sbx.common.distributions import TanhTransformedDistribution as Squashed
 
     def sample(policy, seed):
-        return jnp.tanh(policy.distribution.mean() + policy.distribution.stddev() * NOISE)
+        draw = policy.distribution.mean() + policy.distribution.stddev() * NOISE
+        return policy.bijector.forward(draw)  # It keeps the draw, which a flat tanh would lose.
 
     before, after, metrics, batch = ours(algorithm)
     with mock.patch.object(Squashed, "sample", sample):

@@ -4,12 +4,14 @@ import shutil
 import sys
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 from matplotlib import pyplot
 
 import purerl
 from purerl.experiment.formats import upgraded_run
+from purerl.experiment.runs.policies import PRETRAINED, SavedPolicies
 from tests.probes import Constant
 
 FORMAT_1 = Path(__file__).parent / "format_1"
@@ -131,3 +133,17 @@ def test_a_class_of_ours_is_known_after_its_module_has_moved(tmp_path):
     [folder] = tmp_path.glob("*purerl.envs.gymnax.*")
     purerl.sweep(cfg, {"env": [env]}, directory=tmp_path, progress=False)
     assert list(tmp_path.glob("*/run.json")) == [folder / "run.json"]
+
+
+def test_the_shipped_policies_are_of_their_presets_and_stay_under_10_mb():
+    assert sum(x.stat().st_size for x in PRETRAINED.rglob("*") if x.is_file()) < 10**7
+    for folder in PRETRAINED.iterdir():
+        assert SavedPolicies(folder).config() == purerl.preset(folder.name)
+
+
+@pytest.mark.slow
+def test_the_shipped_ant_runs_and_renders(tmp_path):
+    cfg, state = purerl.load("pretrained/ddpg-brax-ant")
+    played = purerl.evaluate(cfg, state, jax.random.key(0), 8)
+    assert played.extras["x_velocity"].sum() / played.lengths.sum() > 3
+    assert purerl.render(cfg, state, tmp_path / "ant.html", max_steps=5).path.stat().st_size > 1000

@@ -193,7 +193,6 @@ def test_the_target_speed_can_be_traced():
 
 def test_the_shipped_policy_walks():
     cfg, state = purerl.load("pretrained/amp-humanoid-walk-small")
-    assert cfg == purerl.preset("amp-humanoid-walk-small")
     played = purerl.evaluate(cfg, state, KEY, 8)
     assert np.median(played.lengths) == 300
     assert np.median(played.extras["speed"]) == pytest.approx(1.541, rel=0.25)
@@ -206,7 +205,6 @@ def test_the_shipped_policy_walks():
 @pytest.mark.parametrize("skill", ["run", "dance", "steer"])
 def test_the_other_shipped_policies_do_what_they_are_named_for(skill):
     cfg, state = purerl.load(f"pretrained/amp-humanoid-{skill}-small")
-    assert cfg == purerl.preset(f"amp-humanoid-{skill}-small")
     found = {name: float(x.strip("%")) for name, x in humanoid.judge(cfg, state).items()}
     assert found["length"] > 270
     assert found["pose_distance"] < 0.08

@@ -78,6 +78,7 @@ def row(measure, ratios, *rates):
 
 def main():
     ppo, a2c, updates = shortened("ppo-factory", 25), shortened("a2c-factory", 8_000), 500
+    ppo = ppo.replace(recurrent=None, hidden_sizes=(64, 64))  # Memory would flatter the factory.
     alone, whole = alternate(
         ROUNDS, compiled(environment_alone(ppo)), compiled(purerl.make_train(ppo))
     )

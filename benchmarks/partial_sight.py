@@ -43,7 +43,10 @@ def factory(seeds):
             "last entropy": entropy[:, -1],
         }
         for name, values in measures.items():
-            yield {"measure": f"a2c-factory {change or ''}: {name}", "by seed": by_seed(values)}
+            yield {
+                "measure": f"entropy_coef {cfg.entropy_coef}: {name}",
+                "by seed": by_seed(values),
+            }
 
 
 if __name__ == "__main__":

@@ -61,7 +61,7 @@ def main():
     cfg, state = trained(cfg, runs / "driving")
     unseen = cfg.replace(env_options={**cfg.env_options, "scene_seed": 1000})
     film("driving", unseen, state, fps=5)
-    film("humanoid", *purerl.load("pretrained/amp-humanoid-run-small"), max_steps=100)
+    film("humanoid", *purerl.load("pretrained/amp-humanoid-walk-small"), max_steps=100)
 
 
 if __name__ == "__main__":

@@ -94,7 +94,7 @@ def test_train_resume_warm_start_eval_plot_and_sweep(command):
     assert command("plot runs") == "Saved curves-2.png\n"
     assert Path("curves.png").read_text() == "mine"
     command("plot runs --out curves.svg")
-    assert "learning_rate=0.0 (2 seeds)" in Path("curves.svg").read_text()
+    assert "learning_rate=0.0, warm_start=True (2 seeds)" in Path("curves.svg").read_text()
 
     grid = "seeds: 2\ngrid:\n  gamma: [0.5, 9e-1]\n"
     Path("discounts.yaml").write_text(Path("runs/ppo-cartpole/config.yaml").read_text() + grid)

@@ -73,7 +73,7 @@ def test_a_sharded_update_equals_the_whole_one(num_minibatches, networks, monkey
         tiny(PENDULUM, purerl.SACConfig, networks={"critic": Linen(1, 0.1)}, num_critics=3),
         tiny(PENDULUM, purerl.TQCConfig),
         tiny(PENDULUM, purerl.CrossQConfig),
-        tiny(PENDULUM, purerl.FastTD3Config),
+        tiny(PENDULUM, purerl.FastTD3Config, gradient_steps=1),
         tiny(PENDULUM, purerl.FlashSACConfig),
         tiny(PENDULUM, EnsembleSAC, gradient_steps=1, reset_every=3),
         tiny(PENDULUM, purerl.GAILConfig, **IMITATION),

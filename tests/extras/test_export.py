@@ -87,7 +87,7 @@ def policy_of(algorithm, observation_space, action_space, **fields):
     random = np.random.default_rng(0)
 
     def fill(path, x):
-        if getattr(path[-1], "key", None) == "var":
+        if getattr(path[-1], "key", None) in ("var", "variance"):
             return random.uniform(0.5, 2, x.shape).astype(x.dtype)
         if isinstance(x, Moments):
             mean, variance = random.uniform(0.1, 1, (2, *x.mean.shape)).astype(np.float32)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import purerl
 from benchmarks.table import print_table
 
-EPISODES = 128
+EPISODES = 32
 
 REFERENCE = purerl.preset("ddpg-isaaclab-ant").replace(env="brax/ant", env_options={})
 SMALL = purerl.preset("ddpg-brax-ant")

@@ -14,6 +14,7 @@ from purerl.core.config import (
     Flag,
     Fraction,
     Limit,
+    OptionalCount,
     OptionalNumber,
 )
 
@@ -22,8 +23,6 @@ OptionalFraction = Annotated[float | None, checks.optional(_below_1)]
 OptionalSizes = Annotated[
     tuple[int, ...] | None, checks.optional(checks.sequence_of(checks.count, "(64, 64)"))
 ]
-Architecture = Annotated[str, checks.one_of("mlp", "simba", "batch_renorm", "flash")]
-CriticHeadName = Annotated[str, checks.one_of("scalar", "categorical", "quantile")]
 
 
 class MinibatchConfig(Config):
@@ -77,7 +76,7 @@ class OnPolicyConfig(MinibatchConfig):
     normalize_reward: Flag = False
     desired_kl: Limit = None
     critic_hidden_sizes: OptionalSizes = None
-    critic_epochs: Annotated[int | None, checks.optional(checks.count)] = None
+    critic_epochs: OptionalCount = None
     initialization: Annotated[str, checks.one_of("orthogonal", "uniform")] = "orthogonal"
 
     def __post_init__(self) -> None:
@@ -150,13 +149,13 @@ class OffPolicyConfig(Config):
     prioritized: Flag = False
     priority_exponent: Fraction = 0.6
     importance_exponent: Coefficient = 0.4
-    critic_head: CriticHeadName = "scalar"
+    critic_head: Annotated[str, checks.one_of("scalar", "categorical", "quantile")] = "scalar"
     num_atoms: Annotated[int, checks.whole(2)] = 51
     min_value: OptionalNumber = None
     max_value: OptionalNumber = None
     history_length: Count = 8
     normalize_reward: Flag = False
-    architecture: Architecture = "mlp"
+    architecture: Annotated[str, checks.one_of("mlp", "simba", "batch_renorm", "flash")] = "mlp"
     critic_hidden_sizes: OptionalSizes = None
     critic_layer_norm: Flag = False
     critic_dropout: OptionalFraction = None

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax.lax import stop_gradient
 
-from purerl.networks.mlp import MLP, layer_product
+from purerl.networks.mlp import MLP, flattened, layer_product
 from purerl.networks.network import Params, batch_mean
 
 _WIDENING = 4  # Inside a residual block.
@@ -33,7 +33,7 @@ class DropoutMLP(_Body):
 
     @nn.compact
     def __call__(self, *inputs: Any, train: bool) -> jax.Array:
-        x = _flat(inputs)
+        x = flattened(inputs)
         for size in self.sizes:
             x = self._linear(size, x)
             if train:  # Not nn.Dropout, whose rate cannot be traced.
@@ -51,7 +51,7 @@ class RenormalizedMLP(_Body):
         def renormalized(x: jax.Array) -> jax.Array:
             return BatchNorm(epsilon=1e-3, renormalize_after=100_000)(x, train)
 
-        x = renormalized(_flat(inputs))
+        x = renormalized(flattened(inputs))
         for size in self.sizes:
             x = renormalized(self.head.activation(self._linear(size, x)))
         return self.head(x)
@@ -62,7 +62,7 @@ class Simba(_Body):
 
     @nn.compact
     def __call__(self, *inputs: Any) -> jax.Array:
-        x, he = self._linear(self.sizes[0], _flat(inputs)), nn.initializers.he_normal()
+        x, he = self._linear(self.sizes[0], flattened(inputs)), nn.initializers.he_normal()
         for size in self.sizes:
             inner = self.head.activation(self._linear(_WIDENING * size, nn.LayerNorm()(x), he))
             x += self._linear(size, inner, he)
@@ -77,7 +77,7 @@ class Flash(_Body):
         def layer(size: int, x: jax.Array) -> jax.Array:
             return self.head.activation(BatchNorm()(self._linear(size, x, bias=False), train))
 
-        x = self._linear(self.sizes[0], BatchNorm()(_flat(inputs), train), bias=False)
+        x = self._linear(self.sizes[0], BatchNorm()(flattened(inputs), train), bias=False)
         for size in self.sizes:
             x += layer(size, layer(_WIDENING * size, x))
         return self.head(nn.RMSNorm()(x))
@@ -148,7 +148,3 @@ class BatchNorm(nn.Module):
         variance.value += (1 - self.momentum) * (own_variance - variance.value)
         steps.value += 1
         return (x - own_mean) * (scale / own_deviation) + bias
-
-
-def _flat(inputs: Any) -> jax.Array:
-    return jnp.concatenate([part.ravel() for part in jax.tree.leaves(inputs)])

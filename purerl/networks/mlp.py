@@ -49,7 +49,7 @@ class MLP(nn.Module):
 
     @nn.compact
     def __call__(self, *inputs: Any) -> jax.Array:
-        x = jnp.concatenate([part.ravel() for part in jax.tree.leaves(inputs)])
+        x = flattened(inputs)
         # Not nn.Dense, which draws each layer apart and is slow to trace.
         if self.is_initializing():
             self._make_layers(x.size)
@@ -88,6 +88,11 @@ class MLP(nn.Module):
         gains = [gain] * len(self.hidden_sizes) + [self.output_gain]
         kernels = zip(gains, draw(key, shapes), strict=True)
         return [(gain * kernel, jnp.zeros_like(kernel[0])) for gain, kernel in kernels]
+
+
+def flattened(inputs: Any) -> jax.Array:
+    """All arrays of one sample, side by side."""
+    return jnp.concatenate([part.ravel() for part in jax.tree.leaves(inputs)])
 
 
 def orthogonal_matrices(key: jax.Array, shapes: Sequence[tuple[int, int]]) -> list[jax.Array]:

@@ -20,7 +20,6 @@ from purerl.envs.registry import checked_env
 from purerl.experiment.configs.as_data import as_plain, describe, fingerprint_in, told_apart
 from purerl.experiment.configs.files import changed, field_name, naming
 from purerl.training.loop import start_run
-from purerl.training.scheduled_agent import check_config
 from purerl.training.train import train_for_any_machine
 
 MAX_POINTS = 10_000
@@ -76,7 +75,6 @@ def method_points(cfgs: Mapping[Any, Config], grid: Any) -> list[Point]:
     points = []
     for label, cfg in cfgs.items():
         with naming(f"For {label}"):
-            check_config(cfg)
             own = grid_points(cfg, grid, len(cfgs)) if grid else [Point(cfg, {})]
         entry = Entry(label, str(label), str(label), "")
         points += [point._replace(entries={METHOD: entry} | point.entries) for point in own]

@@ -12,9 +12,9 @@ from typing import Any
 from purerl.experiment import disk
 from purerl.experiment.configs.as_data import Likeness, listed
 from purerl.experiment.formats import FORMAT, check_format
+from purerl.experiment.reports.tables import as_csv
 from purerl.experiment.runs import folders
 from purerl.experiment.runs.identities import identify
-from purerl.experiment.runs.logs import as_text, format_rows
 from purerl.experiment.runs.recorder import Resume, Start
 from purerl.experiment.sweeps.grids import Point
 from purerl.experiment.sweeps.ranking import Ranking
@@ -70,7 +70,7 @@ class SweepFolder:
         points = (standing.point for standings in ranking.tasks for standing in standings)
         names = [self.starts[point.label].folder.name for point in points]
         rows = [[*row, x] for row, x in zip(ranking.table(), ["folder", *names], strict=True)]
-        texts = {_RANKING: format_rows(map(as_text, row) for row in rows), _BEST: best_yaml}
+        texts = {_RANKING: as_csv(rows), _BEST: best_yaml}
 
         was, order = self._written, {"metric": ranking.metric, "direction": ranking.direction}
         is_superseded = set(was.get("points", ())) <= set(names) and all(

@@ -15,6 +15,7 @@ import itertools
 import logging
 import os
 import random
+import site
 import sys
 import sysconfig
 import types
@@ -34,8 +35,13 @@ _PLAIN = tuple, list, dict, set, np.ndarray, types.FunctionType, functools.parti
 _IN_PLACE = {"append", "clear", "extend", "fill", "insert", "pop", "popleft", "remove"}
 _IN_PLACE_IF_UNUSED = {"add", "update"}  # Those of JAX and optax return the changed value.
 _WITHOUT_SETTINGS = logging.Logger, random.Random, np.random.Generator, np.random.RandomState
+# On Windows, the interpreter's whole prefix is listed too, and a project may lie within it.
+_INSTALL_FOLDERS = [
+    x for x in (*site.getsitepackages(), site.getusersitepackages()) if x.endswith("-packages")
+]
 _LIBRARIES = (
     *(sysconfig.get_path(kind) + os.sep for kind in ("stdlib", "purelib", "platlib")),
+    *(folder + os.sep for folder in _INSTALL_FOLDERS),
     f"{Path(__file__).parents[1]}{os.sep}",
     "<frozen",
 )
@@ -332,9 +338,12 @@ def _names(code: types.CodeType | None) -> frozenset[tuple[Any, str]]:
 
 
 def _attributes(value: Any) -> dict[str, Any]:
-    state = object.__getstate__(value) if hasattr(type(value), "__slots__") else None
-    slots = state[1] if isinstance(state, tuple) else {}
-    return dict(getattr(value, "__dict__", {})) | slots
+    try:
+        state = object.__getstate__(value) if hasattr(type(value), "__slots__") else None
+        slots = state[1] if isinstance(state, tuple) else {}
+        return dict(getattr(value, "__dict__", {})) | slots
+    except ImportError:  # The stand-in for a package that is missing raises at any use.
+        return {}
 
 
 def _content(cell: types.CellType) -> Any:

@@ -227,3 +227,33 @@ def test_files_are_noticed_by_name_and_by_folder(tmp_path):
     before = list(map(file_stamps, named))
     file.write_text("22")
     assert all(file_stamps(x) != old for x, old in zip(named, before, strict=True))
+
+
+def test_a_function_may_name_the_stand_in_for_a_missing_package():
+    class Missing:
+        def __getattribute__(self, name):
+            if name == "__class__":
+                return type(None)
+            raise ModuleNotFoundError("No module named 'shapely'")
+
+    def scaling(factor, shapely):
+        return lambda x: shapely.area(x) if x is None else factor * x
+
+    missing = Missing()
+    assert fingerprint(scaling(1, missing)) == fingerprint(scaling(1, missing))
+    assert fingerprint(scaling(1, missing)) != fingerprint(scaling(2, missing))
+
+
+def test_a_package_in_the_users_site_folder_is_a_library(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONUSERBASE", str(tmp_path))
+    program = """
+import pathlib, site, sys
+from purerl.core.fingerprint import fingerprint
+(folder := pathlib.Path(site.getusersitepackages())).mkdir(parents=True)
+(folder / "installed.py").write_text("calls = 0\\ndef count(): return calls")
+sys.path.append(str(folder))
+import installed
+before, installed.calls = fingerprint(installed.count), 1
+assert fingerprint(installed.count) == before
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)

@@ -9,19 +9,21 @@ SIZE, EPISODE_STEPS = 8, 50
 
 
 class FreeSimulator:
-    device, state_space = "cpu", None
+    state_space = None
     cfg = types.SimpleNamespace(compute_final_obs=True)
     single_action_space = gymnasium.spaces.Box(-1, 1, (SIZE,))
     single_observation_space = gymnasium.spaces.Dict(policy=gymnasium.spaces.Box(-2, 2, (SIZE,)))
 
-    def __init__(self, num_envs):
-        self.num_envs, self.unwrapped, self._extras = num_envs, self, {}
-        self._never, self._always = (torch.full((num_envs,), flag) for flag in (False, True))
+    def __init__(self, num_envs, device="cpu"):
+        self.num_envs, self.device, self.unwrapped, self._extras = num_envs, device, self, {}
+        self._never = torch.zeros(num_envs, dtype=torch.bool, device=device)
+        self._always = ~self._never
 
     def reset(self, *, seed=None):
         if seed is not None:
             torch.manual_seed(seed)
-        self._position, self._time = 2 * torch.rand(self.num_envs, SIZE) - 1, 0
+        self._position = 2 * torch.rand(self.num_envs, SIZE, device=self.device) - 1
+        self._time = 0
         return {"policy": self._position}, self._extras
 
     def step(self, action):

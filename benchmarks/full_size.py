@@ -1,6 +1,7 @@
 """Presets at their full size: each compiles, and takes its first gradient steps."""
 
 import argparse
+import importlib.util
 import time
 
 import jax
@@ -11,16 +12,37 @@ from benchmarks.table import print_table
 PRESETS = [f"{x}-mujoco" for x in ("ppo", "sac", "td3", "tqc", "crossq", "flashsac")]
 
 
-def first_steps(name):
-    cfg, start = purerl.preset(name), time.perf_counter()
-    steps = getattr(cfg, "learning_starts", 0) + 3 * cfg.num_envs * cfg.num_steps
-    cfg = cfg.replace(total_timesteps=steps, num_logs=1)
-    metrics = jax.device_get(purerl.make_train(cfg)(jax.random.key(0)).metrics)
-    row = {name: f"{metrics[name][-1]:.5g}" for name in ("timesteps", "value_loss", "policy_loss")}
-    return {"preset": name, **row, "seconds": f"{time.perf_counter() - start:.0f}"}
+def runnable(name):
+    """Without Isaac Lab, a simulator with its contract stands in."""
+    cfg = purerl.preset(name)
+    if not cfg.env.startswith("isaaclab/") or importlib.util.find_spec("isaaclab"):
+        return cfg
+    from benchmarks.free_simulator import FreeSimulator
+
+    device = "cpu" if jax.default_backend() == "cpu" else "cuda:0"
+    return cfg.replace(env=purerl.make_env(FreeSimulator(cfg.num_envs, device)), env_options={})
+
+
+def first_steps(name, iterations):
+    cfg, logged = runnable(name), []
+    size, warm_up = cfg.num_envs * cfg.num_steps, getattr(cfg, "learning_starts", 0)
+    cfg = cfg.replace(total_timesteps=warm_up + iterations * size)
+    # So that the last two log points lie after the warm-up.
+    cfg = cfg.replace(num_logs=-(-2 * cfg.num_iterations // iterations))
+
+    def note(_, metrics):
+        logged.append((time.perf_counter(), metrics["timesteps"][0]))
+
+    metrics = purerl.train_seeds(cfg, 1, callback=note).metrics
+    row = {x: f"{metrics[x][0, -1]:.5g}" for x in ("timesteps", "value_loss", "policy_loss")}
+    seconds, steps = (last - before for before, last in zip(*logged[-2:], strict=True))
+    print(name, row, f"{steps / seconds:.0f} steps/s", flush=True)
+    return {"preset": name, **row, "steps/s, at the end": f"{steps / seconds:.0f}"}
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("presets", nargs="*", default=PRESETS)
-    print_table(list(map(first_steps, parser.parse_args().presets)))
+    parser.add_argument("--iterations", type=int, default=4, help="after the warm-up")
+    args = parser.parse_args()
+    print_table([first_steps(name, args.iterations) for name in args.presets])

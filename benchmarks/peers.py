@@ -8,9 +8,18 @@ from benchmarks.worker import ROOT
 
 PEERS = {
     "rejax": ("rejax==0.1.3", "gymnax==0.0.9"),
-    "sbx": ("sbx-rl==0.28.0", "torch==2.13.0", "lazy-loader", "pillow", "tqdm"),
+    "sbx": (
+        "sbx-rl==0.28.0",
+        "gymnasium[mujoco]",
+        "mujoco<4",
+        "torch==2.13.0",
+        "lazy-loader",
+        "pillow",
+        "tqdm",
+    ),
     "flashbax": ("flashbax==0.1.3", "lazy-loader", "pillow", "tqdm"),
     "skrl": ("skrl==2.1.1", "torch==2.13.0", "lazy-loader", "pillow", "tqdm"),
+    "rliable": ("rliable==1.2.0", "pandas<3", "lazy-loader"),
 }
 
 

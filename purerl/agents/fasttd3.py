@@ -41,14 +41,25 @@ class FastTD3Config(TD3Config):
 
     min_exploration_noise: Coefficient = 0.001
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        low, high = self.min_exploration_noise, self.exploration_noise
+        if isinstance(low, float) and isinstance(high, float) and low > high > 0:
+            raise ValueError(
+                f"min_exploration_noise is {low}, and exploration_noise is {high}; "
+                "make the first no larger than the second."
+            )
+
     def build(self, spec: EnvSpec) -> Agent:
         networks = ContinuousQ(self, spec, output_gain=0.1)
 
         def explore(online: ContinuousQ, features: Any, key: Any, _: Any, carried: Any) -> Any:
             (share, noise), (share_key, noise_key) = carried, jax.random.split(key)
             share = jnp.where(share < 0, jax.random.uniform(share_key, (), jnp.float32), share)
-            low, noise = self.min_exploration_noise, self.next_noise(noise, noise_key)
+            # A schedule may take the highest below the lowest.
+            low = jnp.minimum(self.min_exploration_noise, self.exploration_noise)
             deviation = low + share * (self.exploration_noise - low)
+            noise = self.next_noise(noise, noise_key)
             return online.greedy(features) + deviation * noise, (share, noise)
 
         return deterministic_policy_gradient(

@@ -63,7 +63,8 @@ class ContinuousRooms(Rooms):
         ),
         slow(purerl.TQCConfig, GREEDY),
         slow(purerl.CrossQConfig, GREEDY),
-        slow(purerl.FlashSACConfig, GREEDY | {"hidden_sizes": (16,)}),
+        # Its logits are at most the root of its width, so a narrow critic's tails stay heavy.
+        slow(purerl.FlashSACConfig, GREEDY | {"hidden_sizes": (16,), "critic_hidden_sizes": (64,)}),
         slow(purerl.FastTD3Config, {"exploration_noise": 1.0, "weight_decay": None}),
     ],
 )
@@ -84,8 +85,7 @@ def test_the_known_values_and_the_best_action(algorithm, fields):
     value = jax.jit(purerl.make_agent(cfg).value)
 
     slack = 0.06 * (algorithm is purerl.CrossQConfig)  # Its targets vary with each small batch.
-    share = 0.05 if algorithm is purerl.FlashSACConfig else 0.03  # It values room 0 about 4% low.
-    np.testing.assert_allclose(value(state, jnp.arange(5)), [10, 2.71, 1.9, 1, 1], share, slack)
+    np.testing.assert_allclose(value(state, jnp.arange(5)), [10, 2.71, 1.9, 1, 1], 0.03, slack)
     assert value(state, jnp.int32(4), jnp.array(env.worse)) == pytest.approx(0.5, abs=0.05)
     np.testing.assert_allclose(purerl.make_policy(cfg, state)(4), env.best, rtol=0.1)
     assert metrics["q_value"][-1] == pytest.approx(float(metrics["q_target"][-1]), rel=0.01)

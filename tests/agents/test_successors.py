@@ -224,6 +224,7 @@ def test_they_resume_bit_for_bit_on_a_named_task_and_load(algorithm, tmp_path):
         (purerl.SACConfig, {"architecture": "simba", "hidden_sizes": (8, 4)}, "one width"),
         (purerl.CrossQConfig, {"critic_dropout": 0.01}, "are for 'mlp'"),
         (purerl.FlashSACConfig, {"architecture": "simba2"}, "Did you mean 'simba'"),
+        (purerl.FastTD3Config, {"min_exploration_noise": 0.5}, "no larger"),
         (purerl.CrossQConfig, {"adam_beta1": 1.0}, "under 1"),
         (purerl.SACConfig, {"critic_dropout": 1.0}, "under 1"),
     ],

@@ -1,10 +1,10 @@
 algorithm: ppo
 env: brax/hopper
-total_timesteps: 49_971_200
-num_envs: 2048
+total_timesteps: 49_938_432
+num_envs: 8192
 num_steps: 16
 num_epochs: 4
-num_minibatches: 8
+num_minibatches: 16
 hidden_sizes: [256, 256]
 learning_rate: 5e-4
 schedules: {learning_rate: linear}

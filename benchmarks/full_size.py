@@ -30,11 +30,12 @@ def first_steps(name, iterations):
     # So that the last two log points lie after the warm-up.
     cfg = cfg.replace(num_logs=-(-2 * cfg.num_iterations // iterations))
 
-    def note(_, metrics):
-        logged.append((time.perf_counter(), metrics["timesteps"][0]))
-
-    metrics = purerl.train_seeds(cfg, 1, callback=note).metrics
-    row = {x: f"{metrics[x][0, -1]:.5g}" for x in ("timesteps", "value_loss", "policy_loss")}
+    train = purerl.make_train(cfg)
+    run = train.init(jax.random.key(0))
+    for _ in range(min(cfg.num_logs, cfg.num_iterations)):
+        run, metrics = jax.block_until_ready(train.advance(run))
+        logged.append((time.perf_counter(), float(metrics["timesteps"])))
+    row = {x: f"{metrics[x]:.5g}" for x in ("timesteps", "value_loss", "policy_loss")}
     seconds, steps = (last - before for before, last in zip(*logged[-2:], strict=True))
     print(name, row, f"{steps / seconds:.0f} steps/s", flush=True)
     return {"preset": name, **row, "steps/s, at the end": f"{steps / seconds:.0f}"}

@@ -12,12 +12,10 @@ from purerl.core.env import Env
 from purerl.core.rollout import METRICS, Row
 from purerl.envs.contract import checked, checked_action
 from purerl.envs.options import step_through_wrappers
-from purerl.fast.packing import size_in_bytes
-from purerl.fast.switch import uses_accelerator_tricks
+from purerl.fast.costs import is_worth_skipping
+from purerl.fast.loops import only_if
+from purerl.fast.vmap_rules import any_in_any_lane
 from purerl.ops.bad_numbers import finite_rows
-
-# A state this large is taken as a sign of a dear reset, such as a physics engine's.
-_DEAR_RESET_BYTES = 512
 
 
 class BatchState(struct.PyTreeNode):
@@ -74,10 +72,9 @@ class EnvBatch:
         def choose(fresh: jax.Array, going: jax.Array) -> jax.Array:
             return jnp.where(jnp.expand_dims(ended, range(1, going.ndim)), fresh, going)
 
-        def reset() -> BatchState:
-            return jax.tree.map(choose, self.reset(key), carry)
+        def reset(carry: BatchState) -> tuple[BatchState, None]:
+            return jax.tree.map(choose, self.reset(key), carry), None
 
-        # An accelerator would wait for the test, and among its many episodes one usually ends.
-        if uses_accelerator_tricks() or size_in_bytes(self.env.state_shapes) < _DEAR_RESET_BYTES:
-            return reset()
-        return jax.lax.cond(ended.any(), reset, lambda: carry)
+        if is_worth_skipping(self.env.reset, key, self.env.state_shapes):
+            return only_if(any_in_any_lane(ended), reset, carry)[0]
+        return reset(carry)[0]

@@ -10,12 +10,14 @@ from jax.custom_batching import custom_vmap
 from jax.lax import optimization_barrier
 
 from purerl.fast.switch import uses_accelerator_tricks, uses_cpu_tricks
-from purerl.fast.vmap_rules import batch_size
+from purerl.fast.vmap_rules import acting_rows, batch_size
 
 _FEW_INPUTS = 8
 _FEW_OUTPUTS = 4
 _SMALL_RESULT = 1024
 _MANY_SAMPLES, _WIDE = 1024, 128
+_FEW_ACTING, _SMALL_KERNEL = 16, 128 * 128
+_SMALL_PATCH = 128
 
 
 # A large batch of small sets goes one row at a time, whose activations stay in the cache.
@@ -42,6 +44,8 @@ def dense_product(x: jax.Array, kernel: jax.Array) -> jax.Array:
             return _fused_few_inputs(x, kernel)
         if outputs <= _FEW_OUTPUTS:
             return _fused_few_outputs(x, kernel)
+        if (rows := acting_rows()) and rows <= _FEW_ACTING and kernel.size <= _SMALL_KERNEL:
+            return (x[:, None] * kernel).sum(0)
     return x @ kernel
 
 
@@ -115,9 +119,11 @@ _fused_few_outputs.defjvps(
 def convolve(images: jax.Array, kernel: jax.Array, strides: Any, *rest: Any, **named: Any) -> Any:
     """`lax.conv_general_dilated` as `flax.linen.Conv` calls it, with no padding and no dilation.
 
-    It is one matrix product, since in a loop on a CPU, XLA's own has a very slow gradient.
+    It is one matrix product, since in a loop on a CPU, XLA's own has a very slow gradient. On an
+    accelerator that holds for small patches, for which cuDNN launches many kernels.
     """
-    if not uses_cpu_tricks():
+    is_small = kernel.size <= _SMALL_PATCH * kernel.shape[-1]
+    if not (uses_cpu_tricks() or (uses_accelerator_tricks() and is_small)):
         return jax.lax.conv_general_dilated(images, kernel, strides, *rest, **named)
     (height, width, *_, outputs), (down, across) = kernel.shape, strides
     rows, columns = images.shape[1] - height + 1, images.shape[2] - width + 1

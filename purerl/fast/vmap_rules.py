@@ -1,6 +1,7 @@
 """Control over what `vmap` does to a function. A lane is one member of the vmapped batch."""
 
 from collections.abc import Callable
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -13,6 +14,13 @@ from purerl.fast.switch import uses_tricks
 
 BATCH = "batch"
 """The name of the axis of samples in a gradient step, over which batch statistics are taken."""
+
+_acting_rows: ContextVar[int | None] = ContextVar("acting_rows", default=None)
+
+
+def acting_rows() -> int | None:
+    """The environments for which `for_each_row` is tracing an action. Elsewhere it is None."""
+    return _acting_rows.get()
 
 
 def batch_size() -> int:
@@ -35,6 +43,17 @@ def same_in_every_lane(x: jax.Array) -> jax.Array:
 @same_in_every_lane.def_vmap
 def _first_lane(axis_size: int, batched: list[bool], x: jax.Array) -> tuple[jax.Array, bool]:
     return same_in_every_lane(x[0] if batched[0] else x), False
+
+
+@custom_vmap
+def any_in_any_lane(flags: jax.Array) -> jax.Array:
+    """`flags.any()`, which `vmap` takes over all lanes at once, so that it stays unbatched."""
+    return flags.any()
+
+
+@any_in_any_lane.def_vmap
+def _over_lanes(axis_size: int, batched: list[bool], flags: jax.Array) -> tuple[jax.Array, bool]:
+    return any_in_any_lane(flags), False
 
 
 def common_iteration(iteration: jax.Array) -> jax.Array:
@@ -76,9 +95,14 @@ def for_each_row(function: Callable[..., Any]) -> Callable[..., Any]:
     """`jax.vmap`. A batch of one goes without its axis, around which XLA would copy."""
 
     def mapped(*rows: Any) -> Any:
-        if len(jax.tree.leaves(rows)[0]) != 1 or not uses_tricks():
-            return jax.vmap(function)(*rows)
-        outputs = function(*jax.tree.map(lambda x: x[0], rows))
+        count = len(jax.tree.leaves(rows)[0])
+        before = _acting_rows.set(count)
+        try:
+            if count != 1 or not uses_tricks():
+                return jax.vmap(function)(*rows)
+            outputs = function(*jax.tree.map(lambda x: x[0], rows))
+        finally:
+            _acting_rows.reset(before)
         return jax.tree.map(lambda x: jnp.asarray(x)[None], outputs)
 
     return mapped

@@ -1,3 +1,5 @@
+import contextlib
+
 import chex
 import jax
 import jax.numpy as jnp
@@ -5,9 +7,10 @@ import numpy as np
 import pytest
 
 import purerl
+from purerl.envs.batch import EnvBatch
 from purerl.envs.repeat import ActionRepeat
 from purerl.ops.metrics import Episodes
-from tests.probes import Constant, Counter, always
+from tests.probes import Constant, Counter, always, as_on_an_accelerator
 
 KEY = jax.random.key(0)
 
@@ -113,3 +116,36 @@ def test_equal_episodes_report_their_return_exactly():
         return Episodes.start(1).replace(total=jnp.array([500, 500, 1]) * count).report()[1]
 
     assert {float(jax.jit(report)(float(n))["episode_return"]) for n in range(1, 100)} == {500}
+
+
+class Settling(Constant):
+    """Its state is tiny, and its reset takes many steps. It tells `resets` of each."""
+
+    def __init__(self, resets):
+        super().__init__(limit=5)
+        self.tell = lambda _: resets.append(None)
+
+    def reset(self, key):
+        settled = jax.lax.fori_loop(0, 2000, lambda _, x: x / 2, jax.random.uniform(key))
+        jax.debug.callback(self.tell, settled)
+        return super().reset(key)
+
+
+@pytest.mark.parametrize("platform", [contextlib.nullcontext, as_on_an_accelerator])
+def test_a_dear_reset_runs_only_when_an_episode_of_some_seed_has_ended(platform):
+    resets = []
+    envs = EnvBatch(Settling(resets), 1)
+
+    def times(key, head_start):
+        def step(carry, key):
+            carry = envs(carry, {"action": jnp.zeros(1, int)}, key)[0]
+            return carry, carry.time[0]
+
+        start = envs.reset(key).replace(time=head_start[None])
+        return jax.lax.scan(step, start, jax.random.split(key, 6))[1]
+
+    with platform():
+        seen = jax.jit(jax.vmap(times))(jax.random.split(KEY), jnp.array([0, 2]))
+    assert seen.tolist() == [[1, 2, 3, 4, 0, 1], [3, 4, 0, 1, 2, 3]]
+    jax.effects_barrier()
+    assert len(resets) == 2 * 3  # Both seeds, at the start and at either's end.

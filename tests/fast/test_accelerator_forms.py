@@ -10,6 +10,7 @@ import purerl
 from purerl.fast.layers import dense_product
 from purerl.fast.loops import accumulate, in_pieces, only_if, repeat, scan
 from purerl.fast.packing import Bundle
+from purerl.fast.vmap_rules import for_each_row
 from tests.probes import as_on_an_accelerator, tiny
 
 KEY = jax.random.key(0)
@@ -107,6 +108,16 @@ def test_fused_thin_layers(shape):
 
     arguments = rng.random((5, shape[0]), np.float32), rng.random(shape, np.float32)
     chex.assert_trees_all_close(*both_ways(jax.value_and_grad(loss, (0, 1)), *arguments), atol=1e-4)
+
+
+@pytest.mark.parametrize("rows", [1, 5])
+def test_a_layer_is_a_sum_while_a_few_environments_act(rows):
+    x, kernel = rng.random((rows, 16), np.float32), rng.random((16, 12), np.float32)
+    act = for_each_row(lambda x: dense_product(x, kernel))
+    with as_on_an_accelerator():
+        assert "dot_general" not in str(jax.make_jaxpr(act)(x))
+        assert "dot_general" in str(jax.make_jaxpr(dense_product)(x[0], kernel))
+        np.testing.assert_allclose(act(x), x @ kernel, rtol=1e-5)
 
 
 def test_loops_and_their_gradients():

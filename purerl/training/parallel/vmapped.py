@@ -18,6 +18,7 @@ from purerl.core import machine
 from purerl.core.agent import Metrics, TrainState
 from purerl.core.config import Config
 from purerl.envs.contract import CheckedEnv
+from purerl.fast.compiling import gpu_options
 from purerl.fast.packing import size_in_bytes
 from purerl.training.loop import Paused, advance_until, start_run, start_seed
 from purerl.training.parallel.devices import LANES, mesh_for_lanes
@@ -64,16 +65,21 @@ class Vmapped:
         return jax.tree.map(self._without_repeats, *by_group).on_host()
 
     def copy(self, select: Callable[[Paused], Any]) -> Any:
-        return self._joined([select(runs) for runs in self._runs])
+        parts = [select(runs) for runs in self._runs]
+        if self._is_in_one_place() and machine.is_small_on_device(size_in_bytes(parts)):
+            return jax.device_put(parts[0], self._mesh.devices.item(), may_alias=False)
+        return self._joined(parts)
 
     def finish(self) -> Paused:
-        is_in_one_place = self._mesh.size == len(self._groups) == 1
-        if is_in_one_place and not machine.is_small_on_device(size_in_bytes(self._runs)):
+        if self._is_in_one_place() and not machine.is_small_on_device(size_in_bytes(self._runs)):
             return self._runs[0]
         return self._joined(self._runs)
 
     def close(self) -> None:
         pass
+
+    def _is_in_one_place(self) -> bool:
+        return self._mesh.size == len(self._groups) == 1
 
     def _compile_for_groups(self) -> np.ndarray:
         """As few groups as fit, as `[group, lane]`."""
@@ -84,6 +90,7 @@ class Vmapped:
         team = Team.of(cfg)
         room = team.from_leader(machine.usable_device_memory)
         most = max(room // size_in_bytes(shard), 1)
+        options = gpu_options(self._mesh.devices.ravel(), short_iterations=cfg.num_steps == 1)
         while True:
             groups = -(-count // (rows * most))
             each = -(-count // (rows * groups))
@@ -93,7 +100,7 @@ class Vmapped:
             shardings = lane_shardings(self._mesh, runs)
             runs = jax.tree.map(lambda x, where: x.update(sharding=where), runs, shardings)
             arguments = *self._configs(self._groups[0]), runs, np.int32(0)
-            self._advance = _advance_all.lower(self._env, self._mesh, *arguments).compile()
+            self._advance = _advance_all.lower(self._env, self._mesh, *arguments).compile(options)
             working = team.from_leader(partial(machine.working_bytes, self._advance))
             needed = each * size_in_bytes(shard) + working
             if needed <= room or each == 1:

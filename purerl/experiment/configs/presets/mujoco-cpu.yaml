@@ -4,7 +4,7 @@ env: gymnasium/HalfCheetah-v4
 total_timesteps: 750_000
 num_logs: 75
 num_envs: 4
-gamma: 0.985
+target_entropy: 0  # With the usual, lower one, Hopper often learns only to stand.
 n_step: 2
 buffer_size: 750_000
 batch_size: 128

@@ -19,7 +19,7 @@ PEERS = {
     ),
     "flashbax": ("flashbax==0.1.3", "lazy-loader", "pillow", "tqdm"),
     "skrl": ("skrl==2.1.1", "torch==2.13.0", "lazy-loader", "pillow", "tqdm"),
-    "rliable": ("rliable==1.2.0", "pandas<3", "lazy-loader"),
+    "rliable": ("rliable==1.2.0", "pandas<3"),
 }
 
 

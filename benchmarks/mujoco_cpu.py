@@ -78,8 +78,10 @@ def compare(task, seeds, patience):
     row = {"task": task, "purerl, s": described([median(ours), *ours], QUARTER_HOUR)}
     if task != RACED or median(ours) == math.inf:
         return row | {"SBX, s": "", "times sooner": ""}
-    deadline = patience * median(ours)
-    theirs = [attempt("sbx", task, seed, deadline) for seed in seeds]
+    deadline, theirs = patience * median(ours), []
+    for seed in seeds:
+        if 2 * theirs.count(math.inf) <= len(seeds):  # Otherwise the median is known.
+            theirs.append(attempt("sbx", task, seed, deadline))
     ratio = median(theirs) / median(ours)
     return row | {
         "SBX, s": described([median(theirs), *theirs], deadline),

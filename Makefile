@@ -64,7 +64,7 @@ benchmark: $(READY)
 benchmark-gpu: $(GPU_READY)
 	mkdir -p $(OUT)
 	$(BIN)/python -m benchmarks.race --rounds 3 --cold-starts 1 --minutes 7.5 \
-		$(if $(HAS_GPU),,--scale 0.005) ppo-cartpole ppo-cartpole-x64 ppo-cartpole-x2048 \
+		--scale $(if $(HAS_GPU),0.5,0.005) ppo-cartpole ppo-cartpole-x64 ppo-cartpole-x2048 \
 		dqn-cartpole sac-pendulum ppo-robot | tee $(OUT)/race.txt
 
 benchmark-launches: $(VENV)/.$(CUDA)

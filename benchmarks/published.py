@@ -15,7 +15,7 @@ MINATAR = [f"gymnax/{game}-MinAtar" for game in ("Breakout", "Asterix", "SpaceIn
 
 # For each preset, who published returns, and those of each task at the preset's length.
 PUBLISHED = {
-    "ppo-minatar": ("PureJaxRL", {MINATAR[0]: 40, MINATAR[1]: None, MINATAR[2]: 168}),
+    "ppo-minatar": ("PureJaxRL or pgx", dict(zip(MINATAR, (40, 22, 168), strict=True))),
     "pqn-minatar": ("pgx's PPO", dict(zip(MINATAR, (50, 22, 144), strict=True))),
     "ppo-mujoco": ("CleanRL", dict(zip(MUJOCO, (1443, 2383, 2288), strict=True))),
     "sac-mujoco": ("CleanRL", dict(zip(MUJOCO, (9635, 2310, 3591), strict=True))),
@@ -56,7 +56,7 @@ def learn(cfg, seeds, minutes, episodes):
         if episodes:
             state = jax.tree.map(lambda x, index=index: x[index], result.state)
             row["greedy"] = purerl.evaluate(cfg, state, jax.random.key(0), episodes).returns.mean()
-        row |= {"seconds": seconds, "steps/s": len(seeds) * steps / span}
+        row |= {"seconds": seconds, "steps/s": len(seeds) * steps / (span or math.nan)}
         print(cfg.env, *(f"{name} {float(x):.6g}" for name, x in row.items()), sep=", ", flush=True)
         yield row
 

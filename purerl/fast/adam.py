@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import optax
 
 from purerl.fast.packing import Packing, size_in_bytes
-from purerl.fast.switch import uses_cpu_tricks, uses_tricks
+from purerl.fast.switch import uses_accelerator_tricks, uses_cpu_tricks, uses_tricks
 
 _B1, _B2, _EPSILON = 0.9, 0.999, 1e-8
 
@@ -17,10 +17,21 @@ _B1, _B2, _EPSILON = 0.9, 0.999, 1e-8
 _PACKED_ON_CPU = 256 * 1024
 # Entries. An accelerator leaves larger arrays in place, since with many seeds memory is its limit.
 _PACKED_ARRAY = 2048
+_MANY_ROWS = 1024
 
 
 def is_worth_packing(state: Any) -> bool:
     return not uses_cpu_tricks() or size_in_bytes(state) <= _PACKED_ON_CPU
+
+
+def summed_apart(grads: Any, rows: int) -> Any:
+    """The gradients, with each bias's sum over a large batch in a kernel of its own.
+
+    On a GPU, XLA may move it into the kernel that packs it, where one thread adds all the rows.
+    """
+    if rows < _MANY_ROWS or not uses_accelerator_tricks():
+        return grads
+    return jax.tree.map(lambda x: jax.lax.optimization_barrier(x) if x.ndim < 2 else x, grads)
 
 
 def sum_of_squares(tree: Any) -> Any:

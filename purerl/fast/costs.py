@@ -1,4 +1,4 @@
-"""What a step will cost, judged from its traced program."""
+"""What a reset will cost, judged from its traced program."""
 
 from collections.abc import Callable
 from typing import Any
@@ -20,14 +20,14 @@ def is_worth_skipping(reset: Callable[[jax.Array], Any], key: jax.Array, state: 
     if size_in_bytes(state) >= _DEAR_BYTES and not uses_accelerator_tricks():
         return True
     with jax.disable_jit(False):  # Otherwise every loop would be unrolled.
-        return operations(jax.make_jaxpr(reset)(key).jaxpr) >= _DEAR_OPERATIONS
+        return _operations(jax.make_jaxpr(reset)(key).jaxpr) >= _DEAR_OPERATIONS
 
 
-def operations(jaxpr: jex.Jaxpr) -> int:
+def _operations(jaxpr: jex.Jaxpr) -> int:
     """Those that one call runs. On an accelerator, some tens of them make a kernel."""
 
     def of(equation: jex.JaxprEqn) -> int:
-        inner = sum(map(operations, jex.jaxprs_in_params(equation.params)))
+        inner = sum(map(_operations, jex.jaxprs_in_params(equation.params)))
         turns = {"scan": equation.params.get("length"), "while": _TURNS}
         return turns.get(equation.primitive.name, 1) * inner or 1
 

@@ -13,17 +13,12 @@ from jax.extend import core as jex
 
 from purerl.core.rollout import Rollout, Step, row_keys, row_maker, unroll
 from purerl.fast.compiling import computed_once
-from purerl.fast.costs import operations
 from purerl.fast.loops import scan
 from purerl.fast.packing import size_in_bytes
-from purerl.fast.switch import uses_accelerator_tricks, uses_tricks
+from purerl.fast.switch import uses_tricks
 
 # Larger rows hide the cost of starting a kernel, and the draws for them would crowd the cache.
 MAX_ROW_BYTES = 64 * 1024
-# On an accelerator, a third of a short step's kernels only count, copy and store.
-_SHORT_STEP = 1_000
-_STEPS_A_TURN = 4
-
 # These only rearrange, which is free inside the loop's kernels and a kernel each outside it.
 _REARRANGING = {"broadcast_in_dim", "concatenate", "reshape", "slice", "squeeze", "stack"}
 
@@ -48,9 +43,7 @@ def unroll_predrawn(step: Step, carry: Any, key: jax.Array, length: int) -> tupl
         outputs = finish(*jax.tree.leaves(carry), *drawn)
         return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
 
-    is_short = uses_accelerator_tricks() and operations(traced.jaxpr) < _SHORT_STEP
-    together = _STEPS_A_TURN if is_short and length % _STEPS_A_TURN == 0 else 1
-    carry, rows = scan(make_row, carry, jax.vmap(draw)(keys), length=length, unroll=together)
+    carry, rows = scan(make_row, carry, jax.vmap(draw)(keys), length=length)
     return carry, Rollout.from_fields(rows)
 
 

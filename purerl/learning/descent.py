@@ -13,7 +13,15 @@ from purerl.core import checks
 from purerl.core.agent import Metrics
 from purerl.core.config import Config, OptimizerFactory
 from purerl.core.families import OffPolicyConfig
-from purerl.fast.adam import AdamSteps, OptaxSteps, adam, is_worth_packing, root, sum_of_squares
+from purerl.fast.adam import (
+    AdamSteps,
+    OptaxSteps,
+    adam,
+    is_worth_packing,
+    root,
+    sum_of_squares,
+    summed_apart,
+)
 from purerl.fast.loops import scan
 from purerl.fast.switch import uses_cpu_tricks, uses_tricks
 from purerl.networks.network import STATISTICS, weights_of, with_weights
@@ -71,7 +79,8 @@ class Descent:
         def step(carry: tuple[ByRole, ByRole, jax.Array], batch: Any) -> tuple[Any, Metrics]:
             params, states, taken = dict(carry[0]), dict(carry[1]), carry[2]
             _, terms, grads, statistics = _gradient(lambda p: loss(p, batch), params, list(params))
-            grads = mean_over_shards(grads)
+            rows = max(map(jnp.size, terms.values()), default=0)
+            grads = mean_over_shards(summed_apart(grads, rows))
             if not uses_cpu_tricks():  # There, one kernel after the loop is quicker.
                 terms = jax.tree.map(jnp.mean, terms)
             squared_norms = []

@@ -57,9 +57,11 @@ class CategoricalHead:
     def target(self, reward: Any, discount: Any, next_output: Any, bonus: Any = 0.0) -> jax.Array:
         """Each atom moves by the Bellman update, and its mass goes to the two nearest ones."""
         moved = jnp.clip(reward + discount * (self.atoms + bonus), self.low, self.high)
-        spacing = (self.high - self.low) / (self.size - 1)
-        shares = jnp.maximum(1 - jnp.abs(moved[:, None] - self.atoms) / spacing, 0)
-        return jax.nn.softmax(next_output) @ shares
+        place = (moved - self.low) * ((self.size - 1) / (self.high - self.low))
+        below = jnp.clip(place.astype(jnp.int32), 0, self.size - 2)
+        mass, share_above = jax.nn.softmax(next_output), jnp.minimum(place - below, 1)
+        label = jnp.zeros_like(mass).at[below].add(mass * (1 - share_above))
+        return label.at[below + 1].add(mass * share_above)
 
     def loss(self, output: jax.Array, target: jax.Array) -> jax.Array:
         return -jax.nn.log_softmax(output) @ target

@@ -1,5 +1,7 @@
 """What an accelerator would run, on the CPU and against the CPU's own forms."""
 
+import types
+
 import chex
 import jax
 import jax.numpy as jnp
@@ -7,6 +9,8 @@ import numpy as np
 import pytest
 
 import purerl
+from purerl.fast.adam import summed_apart
+from purerl.fast.compiling import gpu_options
 from purerl.fast.layers import dense_product
 from purerl.fast.loops import accumulate, in_pieces, only_if, repeat, scan
 from purerl.fast.packing import Bundle
@@ -118,6 +122,26 @@ def test_a_layer_is_a_sum_while_a_few_environments_act(rows):
         assert "dot_general" not in str(jax.make_jaxpr(act)(x))
         assert "dot_general" in str(jax.make_jaxpr(dense_product)(x[0], kernel))
         np.testing.assert_allclose(act(x), x @ kernel, rtol=1e-5)
+
+
+def test_summing_biases_apart_changes_no_gradient():
+    def total(x):
+        grads = summed_apart({"bias": jnp.sin(x).sum(0), "kernel": x.T @ x}, len(x))
+        return jnp.square(grads["bias"]).sum() + grads["kernel"].sum()
+
+    results = both_ways(jax.value_and_grad(total), rng.random((1024, 2), np.float32))
+    chex.assert_trees_all_close(*results, rtol=1e-4)
+
+
+@pytest.mark.skipif(jax.__version_info__ < (0, 11), reason="earlier versions get no options")
+def test_the_options_for_a_gpu_are_ones_that_xla_knows():
+    gpu = types.SimpleNamespace(device_kind="NVIDIA H100")
+    with as_on_an_accelerator():
+        options = gpu_options([gpu], short_iterations=True)
+        assert gpu_options([gpu, gpu], short_iterations=True) == {}
+        assert gpu_options(jax.devices("cpu"), short_iterations=True) == {}
+    assert len(options) == 2
+    assert jax.jit(jnp.negative).lower(1).compile(options)(1) == -1
 
 
 def test_loops_and_their_gradients():

@@ -12,3 +12,5 @@ batch_size: 256
 learning_starts: 5_120
 gradient_steps: 16
 n_step: 3
+learning_rate: 1.2e-3
+exploration_noise: 0.2

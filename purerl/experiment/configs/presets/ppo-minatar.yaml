@@ -9,7 +9,7 @@ conv_layers: [[16, 3, 1]]
 hidden_sizes: [128]
 activation: relu
 normalize_obs: false
-learning_rate: 2e-3
-gae_lambda: 0.8
-entropy_coef: 0.01
+learning_rate: 3e-3
+gae_lambda: 0.9
+entropy_coef: 0.04
 schedules: {learning_rate: linear}

@@ -35,7 +35,8 @@ def first_steps(name, iterations):
     for _ in range(min(cfg.num_logs, cfg.num_iterations)):
         run, metrics = jax.block_until_ready(train.advance(run))
         logged.append((time.perf_counter(), float(metrics["timesteps"])))
-    row = {x: f"{metrics[x]:.5g}" for x in ("timesteps", "value_loss", "policy_loss")}
+    names = "timesteps", "value_loss", "policy_loss"
+    row = {x: f"{metrics[x]:.5g}" if x in metrics else "" for x in names}
     seconds, steps = (last - before for before, last in zip(*logged[-2:], strict=True))
     print(name, row, f"{steps / seconds:.0f} steps/s", flush=True)
     return {"preset": name, **row, "steps/s, at the end": f"{steps / seconds:.0f}"}
@@ -46,4 +47,6 @@ if __name__ == "__main__":
     parser.add_argument("presets", nargs="*", default=PRESETS)
     parser.add_argument("--iterations", type=int, default=4, help="after the warm-up")
     args = parser.parse_args()
+    if args.iterations < 2:
+        parser.error(f"--iterations is {args.iterations}; use 2 or more, since the first compiles")
     print_table([first_steps(name, args.iterations) for name in args.presets])

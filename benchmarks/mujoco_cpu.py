@@ -7,7 +7,7 @@ import os
 import subprocess
 import sys
 import time
-from statistics import median
+from statistics import median, median_low
 
 from benchmarks.peers import peer_python
 from benchmarks.solving.attempt import Judge
@@ -82,9 +82,9 @@ def compare(task, seeds, patience):
     for seed in seeds:
         if 2 * theirs.count(math.inf) <= len(seeds):  # Otherwise the median is known.
             theirs.append(attempt("sbx", task, seed, deadline))
-    ratio = median(theirs) / median(ours)
+    ratio = median_low(theirs) / median(ours)
     return row | {
-        "SBX, s": described([median(theirs), *theirs], deadline),
+        "SBX, s": described([median_low(theirs), *theirs], deadline),
         "times sooner": f"{ratio:.2f}" if ratio < math.inf else f">{patience:g}",
     }
 

@@ -32,10 +32,12 @@ _LAST_SHARE = 0.05
 
 
 def training_return(metrics):
-    """Of each seed, the mean of the episodes in the last log points where any ended."""
+    """Of each seed, the mean of the episodes at the run's end, or else of the latest that ended."""
     returns = []
     for means, counts in zip(metrics["episode_return"], metrics["episode_count"], strict=True):
-        last = np.flatnonzero(counts)[-math.ceil(_LAST_SHARE * len(counts)) :]
+        ended = np.flatnonzero(counts)
+        late = ended[ended >= len(counts) - math.ceil(_LAST_SHARE * len(counts))]
+        last = late if len(late) else ended[-1:]
         returns.append(np.average(means[last], weights=counts[last]) if len(last) else math.nan)
     return returns
 
@@ -73,7 +75,7 @@ def table_row(name, env, args):
         return f"{np.median(values):.0f} ({', '.join(f'{x:.0f}' for x in values)})"
 
     source, returns = PUBLISHED.get(name, ("", {}))
-    is_whole = rows[0]["steps"] > 0.99 * purerl.preset(name).total_timesteps
+    is_whole = abs(rows[0]["steps"] / purerl.preset(name).total_timesteps - 1) < 0.01
     return {
         "preset": name,
         "task": env,

@@ -28,7 +28,7 @@ def _operations(jaxpr: jex.Jaxpr) -> int:
 
     def of(equation: jex.JaxprEqn) -> int:
         inner = sum(map(_operations, jex.jaxprs_in_params(equation.params)))
-        turns = {"scan": equation.params.get("length"), "while": _TURNS}
+        turns = {"scan": equation.params.get("length", 1), "while": _TURNS}
         return turns.get(equation.primitive.name, 1) * inner or 1
 
     return sum(map(of, jaxpr.eqns))

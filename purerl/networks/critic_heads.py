@@ -59,7 +59,8 @@ class CategoricalHead:
         moved = jnp.clip(reward + discount * (self.atoms + bonus), self.low, self.high)
         place = (moved - self.low) * ((self.size - 1) / (self.high - self.low))
         below = jnp.clip(place.astype(jnp.int32), 0, self.size - 2)
-        mass, share_above = jax.nn.softmax(next_output), jnp.minimum(place - below, 1)
+        mass = jax.nn.softmax(next_output).astype(place.dtype)
+        share_above = jnp.minimum(place - below, 1)
         label = jnp.zeros_like(mass).at[below].add(mass * (1 - share_above))
         return label.at[below + 1].add(mass * share_above)
 

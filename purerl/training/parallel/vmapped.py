@@ -90,7 +90,7 @@ class Vmapped:
         team = Team.of(cfg)
         room = team.from_leader(machine.usable_device_memory)
         most = max(room // size_in_bytes(shard), 1)
-        options = gpu_options(self._mesh.devices.ravel(), short_iterations=cfg.num_steps == 1)
+        options = gpu_options(list(self._mesh.devices.flat), short_iterations=cfg.num_steps == 1)
         while True:
             groups = -(-count // (rows * most))
             each = -(-count // (rows * groups))

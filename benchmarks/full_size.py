@@ -32,7 +32,7 @@ def first_steps(name, iterations):
 
     train = purerl.make_train(cfg)
     run = train.init(jax.random.key(0))
-    for _ in range(min(cfg.num_logs, cfg.num_iterations)):
+    for _ in range(train.num_logs):
         run, metrics = jax.block_until_ready(train.advance(run))
         logged.append((time.perf_counter(), float(metrics["timesteps"])))
     names = "timesteps", "value_loss", "policy_loss"

@@ -19,6 +19,7 @@ from purerl.fast.switch import uses_tricks
 
 # Larger rows hide the cost of starting a kernel, and the draws for them would crowd the cache.
 MAX_ROW_BYTES = 64 * 1024
+
 # These only rearrange, which is free inside the loop's kernels and a kernel each outside it.
 _REARRANGING = {"broadcast_in_dim", "concatenate", "reshape", "slice", "squeeze", "stack"}
 

@@ -1,11 +1,13 @@
 # The public names. `__init__.py` reads this file too.
 from . import parts as parts
+from . import wrappers as wrappers
 from .agents.a2c import A2CConfig as A2CConfig
 from .agents.amp import AMPConfig as AMPConfig
 from .agents.bc import BCConfig as BCConfig
 from .agents.crossq import CrossQConfig as CrossQConfig
 from .agents.ddpg import DDPGConfig as DDPGConfig
 from .agents.ddpg import TD3Config as TD3Config
+from .agents.distill import DistillConfig as DistillConfig
 from .agents.dqn import DQNConfig as DQNConfig
 from .agents.fasttd3 import FastTD3Config as FastTD3Config
 from .agents.flashsac import FlashSACConfig as FlashSACConfig
@@ -31,6 +33,7 @@ from .core.rollout import replay as replay
 from .core.rollout import unroll as unroll
 from .core.schedules import CosineSchedule as CosineSchedule
 from .core.schedules import LinearSchedule as LinearSchedule
+from .core.schedules import MetricSchedule as MetricSchedule
 from .core.spaces import Box as Box
 from .core.spaces import Discrete as Discrete
 from .core.spaces import MultiDiscrete as MultiDiscrete
@@ -42,12 +45,16 @@ from .envs.registry import make_env as make_env
 from .experiment.configs.algorithms import register_algorithm as register_algorithm
 from .experiment.configs.files import load_config as load_config
 from .experiment.configs.files import preset as preset
+from .experiment.configs.tuned import tuned_config as tuned_config
 from .experiment.export import export_onnx as export_onnx
+from .experiment.export.loading import load_onnx as load_onnx
 from .experiment.reports.comparison import Comparison as Comparison
 from .experiment.reports.comparison import compare as compare
 from .experiment.reports.curves import metrics_table as metrics_table
 from .experiment.reports.plots import plot as plot
 from .experiment.reports.rendering import render as render
+from .experiment.reports.robustness import Robustness as Robustness
+from .experiment.reports.robustness import robustness as robustness
 from .experiment.runs.policies import load as load
 from .experiment.runs.policies import save as save
 from .experiment.runs.run import run as run

@@ -21,6 +21,7 @@ from purerl.core.families import (
     MinibatchConfig,
     OffPolicyConfig,
     OnPolicyConfig,
+    PolicyConfig,
 )
 from purerl.core.rollout import Rollout, Row
 from purerl.learning.exploration import (
@@ -32,6 +33,7 @@ from purerl.learning.exploration import (
 )
 from purerl.learning.learner import Learner
 from purerl.learning.off_policy import fit_replay, follow_targets, when, with_replay
+from purerl.learning.pacing import Pace
 from purerl.learning.preprocessing import (
     explained_variance,
     from_critic,
@@ -43,6 +45,7 @@ from purerl.learning.preprocessing import (
     track_targets,
     with_return_normalizers,
 )
+from purerl.learning.symmetry import with_symmetry
 from purerl.networks.actor_critic import Actor, ActorCritic, Prediction, Sample
 from purerl.networks.critic_heads import CategoricalHead, QuantileHead, ScalarHead
 from purerl.networks.distributions import Categorical, Gaussian, Squashed
@@ -94,6 +97,8 @@ __all__ = [
     "OptionalCount",
     "OptionalNumber",
     "OptionalPositive",
+    "Pace",
+    "PolicyConfig",
     "Positive",
     "Prediction",
     "Priorities",
@@ -135,4 +140,5 @@ __all__ = [
     "when",
     "with_replay",
     "with_return_normalizers",
+    "with_symmetry",
 ]

@@ -34,7 +34,7 @@ class BCConfig(DemonstrationsConfig):
     gradient_steps: Count = 32
 
     roles = ("actor",)
-    _imitates_features = False
+    _imitates_features = _learns_from_rewards = False
 
     def build(self, spec: EnvSpec) -> Agent:
         networks = Actor(self, spec)

@@ -15,12 +15,12 @@ from purerl.parts import (
     Limit,
     Metrics,
     OnPolicyConfig,
+    Pace,
     Positive,
     Prediction,
     Rollout,
     Sample,
     TrainState,
-    approximate_kl,
     clipped_surrogate,
     explained_variance,
     from_critic,
@@ -33,6 +33,7 @@ from purerl.parts import (
     track_targets,
     value_error,
     with_return_normalizers,
+    with_symmetry,
 )
 
 
@@ -99,35 +100,29 @@ def policy_gradient(learner: Learner[ActorCritic], loss: Callable[..., Any]) -> 
             log_prob = learner.rehearse(state, _log_prob, rollout, rollout.fields(), key)
             old = old.replace(log_prob=log_prob)
 
-        samples = Sample(rollout.fields(), old, advantage, target)
-        state, metrics = optimize(state, rollout, valid, samples, key)
+        samples, pace = Sample(rollout.fields(), old, advantage, target), Pace(learner, state)
+        fit = partial(
+            pace.learner.fit_epochs, rollout=rollout, valid=valid, samples=samples, key=key
+        )
+        objective = with_symmetry(networks, partial(sample_loss, pace))
+        state, metrics = pace.finish(*optimize(state, fit, objective))
         # Last, so that the losses see each observation as the policy did when it acted.
-        return track_obs(state, rollout.obs, valid), metrics | logged
+        return track_obs(state, rollout.obs, valid & pace.actor_learns), metrics | logged
 
     def optimize(
-        state: TrainState, rollout: Rollout, valid: jax.Array, samples: Sample, key: jax.Array
+        state: TrainState, fit: Callable[..., Any], objective: Callable[..., Any]
     ) -> tuple[TrainState, Metrics]:
-        factor = state.extras["rate_factor"]
-        scaled = learner if cfg.desired_kl is None else learner.scaled(factor)
-        fit = partial(scaled.fit_epochs, rollout=rollout, valid=valid, samples=samples, key=key)
         if cfg.critic_epochs is None:
-            state, metrics = fit(state, sample_loss)
-        else:
-            of_critic = partial(sample_loss, held=("log_prob", "entropy"))
-            state, first = fit(state, of_critic, roles="critic", epochs=cfg.critic_epochs)
-            others = [role for role in networks.roles if role != "critic"]
-            state, metrics = fit(state, partial(sample_loss, held=("value",)), roles=others)
-            metrics["skipped_update_count"] += first["skipped_update_count"]
-            metrics |= {name: first[name] for name in first.keys() & {"value_loss"}}
-        if cfg.desired_kl is not None:
-            # Slow down beyond twice the desired KL, and speed up below half of it.
-            share = metrics["approx_kl"] / cfg.desired_kl
-            factor *= jnp.where(share > 2, 1 / 1.5, jnp.where(share < 0.5, 1.5, 1.0))
-            state = state.replace(extras=state.extras | {"rate_factor": jnp.clip(factor, 0.01, 10)})
-        return state, metrics | {"learning_rate": scaled.learning_rate}
+            return fit(state, objective)
+        of_critic = partial(objective, held=("log_prob", "entropy"))
+        state, first = fit(state, of_critic, roles="critic", epochs=cfg.critic_epochs)
+        others = [role for role in networks.roles if role != "critic"]
+        state, metrics = fit(state, partial(objective, held=("value",)), roles=others)
+        metrics["skipped_update_count"] += first["skipped_update_count"]
+        return state, metrics | {name: first[name] for name in first.keys() & {"value_loss"}}
 
     def sample_loss(
-        bound: ActorCritic, features: Any, sample: Sample, held: tuple[str, ...] = ()
+        pace: Pace, bound: ActorCritic, features: Any, sample: Sample, held: tuple[str, ...] = ()
     ) -> tuple[jax.Array, Metrics]:
         """What is `held` keeps its old value, so that its network need not run."""
         new = bound.predict(features, sample.row)
@@ -137,14 +132,18 @@ def policy_gradient(learner: Learner[ActorCritic], loss: Callable[..., Any]) -> 
             total, terms = jax.tree.map(partial(jnp.mean, axis=0), each)
         else:
             total, terms = loss(new, sample)
-        kl = approximate_kl(new.log_prob - sample.old.log_prob)
-        return total, {"entropy": new.entropy, "approx_kl": kl, **terms}
+        return total, {"entropy": new.entropy, **pace.divergences(new, sample), **terms}
 
     def value(state: TrainState, obs: Any, action: Any = None) -> jax.Array:
         return from_critic(state, networks.critic(state, obs)) * reward_scale(state)
 
     return Agent(
-        init=init, act=networks.act, update=update, value=value, init_memory=networks.init_memory
+        init=init,
+        act=networks.act,
+        update=update,
+        value=value,
+        init_memory=networks.init_memory,
+        warm_start=networks.warm_start,
     )
 
 

@@ -1,6 +1,7 @@
 """`purerl compare`."""
 
 import warnings
+from typing import Any
 
 from matplotlib import pyplot
 
@@ -30,9 +31,14 @@ def main(parser: Parser, arguments: list[str]) -> None:
     with warnings.catch_warnings():  # The table names them.
         warnings.filterwarnings("ignore", module=__name__)
         found = compare(parsed.directories, metric=parsed.metric, at=parsed.at, normalize=normalize)
+    save_report(found, parsed.out)
+
+
+def save_report(found: Any, files: list[str] | None) -> None:
+    """It prints the table, and writes that or the figure to each file, by its suffix."""
     print(found.table(), end="")
     pyplot.switch_backend("agg")
-    for path in (as_path("--out", out) for out in parsed.out or ()):
+    for path in (as_path("--out", out) for out in files or ()):
         if format := SUFFIXES.get(path.suffix.lower()):
             disk.write_text(path, found.table(format))
         else:

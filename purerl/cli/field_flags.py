@@ -59,7 +59,7 @@ def add_field_flags(
 
 def given_fields(parsed: argparse.Namespace) -> dict[str, Any]:
     names = [name.removeprefix(_PREFIX) for name in vars(parsed) if name.startswith(_PREFIX)]
-    return {name: _value(name, getattr(parsed, _PREFIX + name).strip()) for name in names}
+    return {name: flag_value(name, getattr(parsed, _PREFIX + name).strip()) for name in names}
 
 
 def with_flags(settings: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
@@ -67,7 +67,7 @@ def with_flags(settings: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any
     return {key: x for key, x in settings.items() if key.partition(".")[0] not in flags} | flags
 
 
-def _value(name: str, text: str) -> Any:
+def flag_value(name: str, text: str) -> Any:
     if not text:  # As from a shell variable that is not set.
         raise ValueError(f"{_flag(name)} is empty; give a value, or null for none.")
     value = parse_yaml(text, _flag(name))

@@ -2,7 +2,7 @@
 
 from purerl.cli.default_folders import output_file
 from purerl.cli.main import Parser
-from purerl.envs.registry import checked_env
+from purerl.envs.registry import jax_env_of
 from purerl.experiment.compilation_cache import compilation_cache
 from purerl.experiment.reports.rendering import file_kinds, render
 from purerl.experiment.runs.policies import load
@@ -22,7 +22,7 @@ def main(parser: Parser, arguments: list[str]) -> None:
     parsed = parser.parse(arguments)
 
     cfg, state = load(parsed.directory, parsed.seed, best=parsed.best)
-    kinds = file_kinds(checked_env(cfg.env, cfg.env_options)) or [".gif"]
+    kinds = file_kinds(jax_env_of(cfg)) or [".gif"]
     with compilation_cache():
         rendering = render(
             cfg,

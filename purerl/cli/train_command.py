@@ -20,6 +20,7 @@ from purerl.core.files import as_path, nearest_path
 from purerl.experiment.configs.algorithms import ALGORITHMS
 from purerl.experiment.configs.as_data import listed
 from purerl.experiment.configs.files import config_from, naming, preset_names, settings_in
+from purerl.experiment.configs.tuned import tuned_settings
 from purerl.experiment.configs.yaml_text import read_yaml
 from purerl.experiment.runs import folders
 from purerl.experiment.runs.policies import SavedPolicies
@@ -30,11 +31,17 @@ from purerl.training.parallel.processes import Team, are_several
 from purerl.training.parallel.stacking import stack
 from purerl.training.seeds import seed_list, takes_turns
 
+TUNED = "tuned"
+
 
 def main(parser: Parser, arguments: list[str]) -> None:
     parser.usage = "%(prog)s PRESET|ALGORITHM|FILE [--env ID] [--FIELD VALUE] [options]"
     add = parser.add_argument
-    add("source", metavar="PRESET|ALGORITHM|FILE", help="a run folder stands for its config")
+    add(
+        "source",
+        metavar="PRESET|ALGORITHM|FILE",
+        help="a run folder stands for its config, and `tuned` for the task's own settings",
+    )
     add("--seed", type=whole_number, metavar="S", help="the first seed [0]")
     add("--seeds", type=whole_number, metavar="N", help="how many seeds [1]")
     add("--out", metavar="DIR", help="the run folder [a new one in runs/]")
@@ -125,13 +132,20 @@ def _config(path: Path, fields: dict[str, Any]) -> tuple[Config, str]:
     name = source.lower().replace("_", "-")
     if name in preset_names() and name not in ALGORITHMS:
         return config_from({"preset": name} | fields), name
+    if name == TUNED and not path.exists():
+        if "env" not in fields:
+            raise ValueError(
+                "tuned needs a task; add, say, --env mjlab/Mjlab-Velocity-Flat-Unitree-Go1."
+            )
+        cfg = config_from(tuned_settings(fields["env"]) | fields)
+        return cfg, f"{name}-{str(cfg.env).rpartition('/')[2].lower()}"
     if name in ALGORITHMS:
         if "env" not in fields:
             raise ValueError(f"{name} needs an environment; add, say, --env gymnax/CartPole-v1.")
         cfg = config_from({"algorithm": name} | fields)
         return cfg, f"{name}-{str(cfg.env).rpartition('/')[2].lower()}"
     if not path.exists():
-        names = [*ALGORITHMS, *preset_names()]
+        names = [TUNED, *ALGORITHMS, *preset_names()]
         is_path = path.suffix or len(path.parts) > 1
         nearest = nearest_path(path) if is_path or path.with_suffix(".yaml").exists() else None
         advice = f"Did you mean {nearest}?" if nearest else checks.suggest(source, names)

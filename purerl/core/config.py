@@ -17,7 +17,14 @@ from purerl.core.agent import Agent
 from purerl.core.env import EnvSpec
 from purerl.core.frozen import LEAF, FrozenTree, as_options
 from purerl.core.hooks import watch_hooks
-from purerl.core.schedules import LinearSchedule, Schedule, check_schedule
+from purerl.core.schedules import (
+    OPTIONS,
+    LinearSchedule,
+    MetricSchedule,
+    Schedule,
+    check_schedule,
+    schedule_path,
+)
 
 OptimizerFactory = Callable[[Any], optax.GradientTransformation]
 
@@ -62,9 +69,14 @@ def check_obs_groups(name: str, groups: Any) -> Mapping[str, Any]:
         return value if isinstance(value, str) else names
 
     groups = checks.mapping_of(group, "{'actor': 'camera', 'critic': 'state'}")(name, groups)
-    for role in groups.keys() - (roles := {"actor", "critic"}):
+    for role in groups.keys() - (roles := {"actor", "critic", "rnd"}):
         raise ValueError(f"{name} has the unknown role {role!r}. {checks.suggest(role, roles)}")
     return groups
+
+
+def _roles(name: str, value: Any) -> tuple[str, ...]:
+    given = value.replace(",", " ").split() if isinstance(value, str) else value
+    return checks.one_or_more(name, given, lambda _, role: str(role))
 
 
 def _rate(name: str, value: Any) -> Any:
@@ -107,7 +119,7 @@ class Config(FrozenTree):
 
     Attributes:
         env: An id such as "gymnax/CartPole-v1", an `Env`, or a gymnax, Brax or Playground one.
-        env_options: Keyword arguments for `make_env`.
+        env_options: Keyword arguments for `make_env`, wrappers such as "History" among them.
         total_timesteps: The length of the run, rounded up to whole iterations.
         num_envs: Environments that run side by side.
         num_steps: Steps that each of them takes in an iteration.
@@ -119,14 +131,19 @@ class Config(FrozenTree):
         conv_layers: The (channels, kernel, stride) of each layer of an encoder for images.
         image_layout: The axes of those images: "hwc" or "chw", or for a stack of frames "thwc" or
             "tchw". None tells them from each image's shape.
-        obs_groups: For a dict observation, the entries that "actor" and "critic" each see.
+        obs_groups: For a dict observation, the entries that "actor", "critic" and "rnd" each see.
         normalize_obs: Standardise observations by their running moments.
         recurrent: "gru" or "lstm" ends the encoder with such a layer. None is off.
         memory_size: The width of that layer.
         num_critics: The size of the ensemble of critics.
         networks: Your own flax modules, linen or nnx, by role.
         optimizer: `learning_rate -> optax optimiser`, or a dict of them by role. None is Adam.
-        schedules: By field, a function of progress in [0, 1] that multiplies it.
+        schedules: By field or "env_options.NAME", a function of progress in [0, 1] that
+            multiplies it.
+        warm_networks: The roles that a warm start takes. None is all that fit.
+        rnd_coef: The weight of Random Network Distillation's bonus for novelty. None is off.
+        rnd_sizes: The layers of its two networks, of which the last is their output.
+        rnd_learning_rate: Of its predictor.
         num_logs: Log points in the run, at most one an iteration.
         eval_episodes: Greedy episodes at each log point, reported as `eval_return`.
         num_devices: The devices over which one run is sharded. All sizes stay those of the whole.
@@ -168,6 +185,10 @@ class Config(FrozenTree):
         Mapping[str, Schedule],
         checks.mapping_of(check_schedule, "{'learning_rate': purerl.LinearSchedule()}"),
     ] = dataclasses.field(default_factory=dict)
+    warm_networks: Annotated[tuple[str, ...] | None, checks.optional(_roles)] = None
+    rnd_coef: Annotated[float | None, checks.optional(checks.non_negative)] = None
+    rnd_sizes: Sizes = (64, 64, 32)
+    rnd_learning_rate: Coefficient = 1e-3
     num_logs: Count = 100
     eval_episodes: Annotated[int, checks.whole(0)] = 0
     num_devices: Count = 1
@@ -177,18 +198,20 @@ class Config(FrozenTree):
     roles: ClassVar[tuple[str, ...]] = "actor", "critic"
     """What the algorithm trains beside any encoder: the names in a dict of learning rates."""
 
+    _learns_from_rewards: ClassVar[bool] = True
+
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         watch_hooks(cls)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in self.schedules:
-            if name not in hyperparameters(self):
-                raise ValueError(
-                    f"schedules has {name!r}, which is not a rate or coefficient that is on. "
-                    f"{checks.suggest(name, hyperparameters(self))}"
-                )
+        for name, schedule in self.schedules.items():
+            self._check_schedule(name, schedule)
+        if self.rnd_coef is not None and not self._learns_from_rewards:
+            raise ValueError(f"{type(self).__name__} reads no rewards; leave out rnd_coef.")
+        if not self.rnd_sizes:
+            raise ValueError("rnd_sizes is empty; give at least the size of the output.")
         if self.num_iterations > _MAX_ITERATIONS:
             raise ValueError(
                 f"total_timesteps is {self.total_timesteps:,}, which takes over "
@@ -214,6 +237,21 @@ class Config(FrozenTree):
         has_encoder = self.conv_layers or "encoder" in self.networks
         return ("encoder",) * bool(has_encoder or self.recurrent) + self.roles
 
+    def _check_schedule(self, name: str, schedule: Schedule) -> None:
+        if name.startswith(OPTIONS):  # The option is looked for as the environment is made.
+            return
+        if name not in hyperparameters(self):
+            known = [*hyperparameters(self), *(OPTIONS + option for option in self.env_options)]
+            raise ValueError(
+                f"schedules has {name!r}, which is not a rate or coefficient that is on. "
+                f"{checks.suggest(OPTIONS + name if name in self.env_options else name, known)}"
+            )
+        if isinstance(schedule, MetricSchedule):
+            raise ValueError(f"schedules[{name!r}] follows a metric, as only '{OPTIONS}NAME' may.")
+
+    def _path(self, field: str, parts: list[str]) -> list[str]:
+        return schedule_path(parts) if field == "schedules" else parts
+
     def _entries(self, field: str, value: Any, path: list[str]) -> Any:
         if field in ("learning_rate", "optimizer") and not isinstance(value, Mapping):
             return dict.fromkeys(self._trained_roles(), value)
@@ -229,6 +267,10 @@ class Config(FrozenTree):
 
     def _check_env(self, spec: EnvSpec) -> None:
         """Refuses what only training needs, and a saved policy does without."""
+
+    def _for_acting(self) -> Self:
+        """Itself, without any file that only training opens."""
+        return self
 
     def _reads_env_demonstrations(self) -> bool:
         return False

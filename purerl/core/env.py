@@ -1,9 +1,10 @@
 """What an environment is, in JAX and outside it, and what an agent may know of one."""
 
+import copy
 import dataclasses
 from collections.abc import Mapping
 from types import MappingProxyType
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import jax
 from flax import struct
@@ -24,6 +25,8 @@ class TimeStep(struct.PyTreeNode):
         duration: The simulator steps that the action took, or None where it is always one.
         metrics: Named numbers to log: `env/NAME` is the mean over steps, and `env/final/NAME` the
             mean over the last steps of episodes.
+        next_level: The `level` of the next episode, should this step be the last. None where the
+            environment has no levels.
     """
 
     obs: Any
@@ -33,6 +36,7 @@ class TimeStep(struct.PyTreeNode):
     extras: Mapping[str, Any] = struct.field(default_factory=dict)
     duration: Any = None
     metrics: Mapping[str, Any] = struct.field(default_factory=dict)
+    next_level: Any = None
 
 
 class Env:
@@ -42,6 +46,10 @@ class Env:
 
     An attribute `score` may name one of its `TimeStep.metrics`. The best policy and the ranking of
     a sweep then go by that metric's value at the end of an episode, in place of the return.
+
+    One with a curriculum of its own has the attributes `level`, where training starts, and
+    `eval_level`, and gives `TimeStep.next_level`. Its `reset` and `step` read `self.level`, which
+    the library sets for each episode.
     """
 
     observation_space: ObservationSpace
@@ -94,6 +102,37 @@ class Wrapper(Env):
         if name == "env" or name.startswith("_"):
             raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
         return getattr(self.env, name)
+
+
+class WrapperOption(Wrapper):
+    """The base of `purerl.wrappers`, each of which stands for an entry of `env_options`."""
+
+    _source: Any
+    _option: str
+    _value: Any
+
+    def __repr__(self) -> str:
+        return f"{self._option}({self._source!r}, {self._value!r})"
+
+
+def unwrapped_id(env: Any) -> Any:
+    """The id or the object within any of `purerl.wrappers`."""
+    return unwrapped_id(env._source) if isinstance(env, WrapperOption) else env
+
+
+E = TypeVar("E", bound=Env)
+
+
+def at_level(env: E, level: Any) -> E:
+    """A copy whose innermost environment has that `level`. None changes nothing."""
+    if level is None:
+        return env
+    copied = copy.copy(env)
+    if isinstance(env, Wrapper):
+        vars(copied)["env"] = at_level(env.env, level)
+    if not isinstance(env, Wrapper) or "level" in dir(env):
+        vars(copied)["level"] = level
+    return copied
 
 
 @dataclasses.dataclass(frozen=True)
@@ -175,6 +214,10 @@ class HostEnv:
         It is called before the reset of a run that resumes, and before that of an evaluation.
         """
 
+    def set_options(self, options: Mapping[str, Any]) -> None:
+        """Change some of its `env_options` in mid-run, for a curriculum. By default, attributes."""
+        set_attributes(self, options)
+
     def zero_episode_clocks(self) -> None:
         """For a simulator whose reset starts episodes part-way. Evaluation needs whole ones."""
 
@@ -186,6 +229,16 @@ class HostEnv:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def set_attributes(env: Any, options: Mapping[str, Any]) -> None:
+    for name, value in options.items():
+        if not (found := [x for x in (name, f"_{name}") if hasattr(env, x)]):
+            raise ValueError(
+                f"schedules has 'env_options.{name}', and {type(env).__name__} has no attribute of "
+                "that name; keep the option in one, and read it at each reset or step."
+            )
+        setattr(env, found[0], value)
 
 
 def is_simulator(value: Any) -> bool:

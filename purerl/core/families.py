@@ -1,6 +1,7 @@
 """The fields that families of algorithms share. None of these classes is an algorithm."""
 
 import warnings
+from collections.abc import Mapping
 from typing import Annotated, Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from purerl.core.config import (
     Limit,
     OptionalCount,
     OptionalNumber,
+    OptionalPositive,
 )
 
 _below_1 = checks.number("a number from 0 to under 1", lambda x: (x >= 0) & (x < 1))
@@ -51,7 +53,32 @@ def minibatch_size(rows: int, num_minibatches: int) -> int:
     return rows // num_minibatches
 
 
-class OnPolicyConfig(MinibatchConfig):
+class PolicyConfig(MinibatchConfig):
+    """The fields of a Gaussian policy, on a scale where the bounds of actions are -1 and 1.
+
+    Attributes:
+        initial_deviation: The first standard deviation of continuous actions, also after a warm
+            start. None is 1, or the warm start's own.
+        deviation_form: What is learned: its "log", the "plain" deviation as in rsl_rl, or an output
+            of the actor for each "state" as in Brax.
+        squash_actions: Pass each draw through a tanh, where it would be clipped.
+    """
+
+    initial_deviation: OptionalPositive = None
+    deviation_form: Annotated[str, checks.one_of("log", "plain", "state")] = "log"
+    squash_actions: Flag = False
+
+
+def _mirror(name: str, value: Any) -> Any:
+    if not isinstance(value, Mapping) or set(value) != {"obs", "action"}:
+        raise ValueError(
+            f"{name} is {value!r}; give the maps 'obs' and 'action', such as "
+            "{'obs': {'signs': -1}, 'action': {'order': [1, 0]}}."
+        )
+    return checks.mapping_of(checks.concrete, "")(name, value)
+
+
+class OnPolicyConfig(PolicyConfig):
     """The fields of the on-policy actor-critic algorithms.
 
     Attributes:
@@ -62,10 +89,17 @@ class OnPolicyConfig(MinibatchConfig):
         normalize_value: Have the critic learn standardised returns.
         normalize_reward: Divide rewards by the spread of their discounted sums.
         desired_kl: Adapt the learning rate to keep each iteration's KL near this. None is off.
+        adapt_rate_by: "iteration", or "minibatch" for rsl_rl's rule.
+        critic_warmup: The first steps of the run, in which only the critic learns.
         critic_hidden_sizes: The built-in critic's hidden layers. None is `hidden_sizes`.
         critic_epochs: Passes for the critic alone, which leave `num_epochs` to the actor. None
             trains them together.
         initialization: Of the built-in actor and critic: "orthogonal", or PyTorch's "uniform".
+        mirror: A symmetry of the task: the maps "obs" and "action", each a function or a dict of
+            "order" and "signs". None is off.
+        mirror_augment: Also learn from the mirror image of each transition.
+        mirror_loss_coef: The weight of the squared difference between mirrored actions.
+        check_mirror: Before training, refuse maps that the environment's steps contradict.
     """
 
     gae_lambda: Fraction = 0.95
@@ -75,12 +109,23 @@ class OnPolicyConfig(MinibatchConfig):
     normalize_value: Flag = True
     normalize_reward: Flag = False
     desired_kl: Limit = None
+    adapt_rate_by: Annotated[str, checks.one_of("iteration", "minibatch")] = "iteration"
+    critic_warmup: Annotated[int, checks.whole(0)] = 0
     critic_hidden_sizes: OptionalSizes = None
     critic_epochs: OptionalCount = None
     initialization: Annotated[str, checks.one_of("orthogonal", "uniform")] = "orthogonal"
+    mirror: Annotated[Mapping[str, Any] | None, checks.optional(_mirror)] = None
+    mirror_augment: Flag = True
+    mirror_loss_coef: Coefficient = 0.0
+    check_mirror: Flag = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.critic_epochs and self.adapt_rate_by == "minibatch":
+            raise ValueError("critic_epochs is set, and adapt_rate_by is 'minibatch'; keep one.")
+        coef = self.mirror_loss_coef
+        if self.mirror is None and not checks.is_traced(coef) and np.any(coef):
+            raise ValueError(f"mirror_loss_coef is {coef}, and mirror is None; give its maps.")
         if self.normalize_advantages and self.num_envs * self.num_steps == 1:
             raise ValueError(
                 "num_envs * num_steps is 1, and a lone advantage normalises to 0; "

@@ -178,9 +178,14 @@ class FrozenTree:
             if field not in vars(self):
                 advice = checks.suggest(field, vars(self))
                 raise TypeError(f"{type(self).__name__} has no field {field!r}. {advice}")
+            path = self._path(field, path)
             entries = whole._entries(field, fields.get(field, getattr(whole, field)), path)
             fields[field] = _with_entry(entries, field, path, changes[name])
         return dataclasses.replace(self, **fields)
+
+    def _path(self, field: str, parts: list[str]) -> list[str]:
+        """The keys that the parts of a dotted name stand for."""
+        return parts
 
     def _entries(self, field: str, value: Any, path: list[str]) -> Any:
         """The value of a field, in a form within which `path` can be set."""

@@ -32,6 +32,12 @@ MEMORY = "agent_memory"
 # A dict of an environment's `TimeStep.metrics`.
 METRICS = "env_metrics"
 
+# The part of the reward that pays for exploring.
+BONUS = "bonus"
+
+# In a dict, the observation that an action answers, as it was before any noise or history.
+PLAIN_OBS = "plain_obs"
+
 # An expert's rows from a simulator outside JAX, which cannot be asked while tracing.
 DEMONSTRATIONS = "demonstrations"
 

@@ -40,6 +40,15 @@ def to_standard_obs(space: ObservationSpace, obs: Any) -> Any:
     )
 
 
+def from_standard_obs(space: ObservationSpace, obs: Any) -> Any:
+    def convert(part: Space, x: Any) -> Any:
+        if isinstance(part, Box):
+            return x
+        return _own_action(part, x, _batch_shape(_standard_categories(part), x))
+
+    return jax.tree.map(convert, space, obs)
+
+
 def to_standard_action(space: ActionSpace, action: Any) -> Any:
     def convert(part: Space, x: Any) -> Any:
         return jnp.asarray(x, jnp.float32) if isinstance(part, Box) else _from_0(part, x)

@@ -1,6 +1,5 @@
 """A batch of environments as a step: time limits, final observations and fresh resets."""
 
-from functools import partial
 from typing import Any
 
 import jax
@@ -8,7 +7,7 @@ import jax.numpy as jnp
 from flax import struct
 
 from purerl.core import checks
-from purerl.core.env import Env
+from purerl.core.env import Env, at_level
 from purerl.core.rollout import METRICS, Row
 from purerl.envs.contract import checked, checked_action
 from purerl.envs.options import step_through_wrappers
@@ -19,11 +18,12 @@ from purerl.ops.bad_numbers import finite_rows
 
 
 class BatchState(struct.PyTreeNode):
-    """Each environment's own state, its observation, and the steps since its episode began."""
+    """Each environment's own state, its observation, its episode's steps so far and any level."""
 
     state: Any
     obs: Any
     time: jax.Array
+    level: jax.Array | None = None
 
 
 class EnvBatch:
@@ -40,8 +40,9 @@ class EnvBatch:
         self.num_envs = checks.count("num_envs", num_envs)
 
     def reset(self, key: jax.Array) -> BatchState:
-        state, obs = jax.vmap(self.env.reset)(jax.random.split(key, self.num_envs))
-        return BatchState(state, obs, jnp.zeros(self.num_envs, jnp.int32))
+        if (dtype := self.env.level_dtype) is None:
+            return self._fresh(key, None)
+        return self._fresh(key, jnp.full(self.num_envs, self.env.level, dtype))
 
     def observe(self, carry: BatchState) -> Row:
         return {"obs": carry.obs, "first": carry.time == 0}
@@ -50,7 +51,9 @@ class EnvBatch:
         step_key, reset_key = jax.random.split(key)
         keys = jax.random.split(step_key, self.num_envs)
         action = checked_action(self.env.action_space, self.num_envs, row["action"])
-        state, step = jax.vmap(partial(step_through_wrappers, self.env))(keys, carry.state, action)
+        state, step = jax.vmap(
+            lambda level, *inputs: step_through_wrappers(at_level(self.env, level), *inputs)
+        )(carry.level, keys, carry.state, action)
 
         time = carry.time + (1 if step.duration is None else step.duration)
         cut = step.truncated | ~finite_rows(step.obs, (self.num_envs,))
@@ -65,15 +68,23 @@ class EnvBatch:
             **({METRICS: step.metrics} if step.metrics else {}),
             **({} if step.duration is None else {"duration": step.duration}),
         }
-        stepped = BatchState(state, step.obs, time)
-        return self._reset_where(cut | step.terminated, stepped, reset_key), fields
+        ended, level = cut | step.terminated, carry.level
+        if level is not None:  # A simulation that blew up may give NaN.
+            moves = ended & jnp.isfinite(step.next_level)
+            level = jnp.where(moves, step.next_level, level).astype(level.dtype)
+        return self._reset_where(ended, BatchState(state, step.obs, time, level), reset_key), fields
+
+    def _fresh(self, key: jax.Array, level: Any) -> BatchState:
+        keys = jax.random.split(key, self.num_envs)
+        state, obs = jax.vmap(lambda key, level: at_level(self.env, level).reset(key))(keys, level)
+        return BatchState(state, obs, jnp.zeros(self.num_envs, jnp.int32), level)
 
     def _reset_where(self, ended: jax.Array, carry: BatchState, key: jax.Array) -> BatchState:
         def choose(fresh: jax.Array, going: jax.Array) -> jax.Array:
             return jnp.where(jnp.expand_dims(ended, range(1, going.ndim)), fresh, going)
 
         def reset(carry: BatchState) -> tuple[BatchState, None]:
-            return jax.tree.map(choose, self.reset(key), carry), None
+            return jax.tree.map(choose, self._fresh(key, carry.level), carry), None
 
         if is_worth_skipping(self.env.reset, key, self.env.state_shapes):
             return only_if(any_in_any_lane(ended), reset, carry)[0]

@@ -28,6 +28,7 @@ class CheckedEnv(Wrapper):
         spec: What an agent may know of it.
         state_shapes: The shape and dtype of each leaf of its state.
         metric_names: Of its `TimeStep.metrics`.
+        level_dtype: Of its levels, or None if it has none.
         score: The one of its metrics by which policies are compared, or None for the return.
     """
 
@@ -51,6 +52,7 @@ class CheckedEnv(Wrapper):
         self.state_shapes, step = shapes
         has_duration = step.duration is not None
         self.metric_names = list(step.metrics)
+        self.level_dtype = _level_dtype(env, step.next_level)
         self.score = _score(name, getattr(env, "score", None), step.metrics)
         # A wrapper that joins the entries into one array still shows the groups of its env.
         groups = getattr(env, "obs_groups", {}) if isinstance(self.observation_space, dict) else {}
@@ -111,6 +113,10 @@ class CheckedEnv(Wrapper):
                 raise ValueError(f"{where} gives {field} as {describe(value)}; give one number.")
             return jnp.asarray(value).reshape(()).astype(dtype)
 
+        metrics, next_level = _metrics(where, timestep.metrics), timestep.next_level
+        if next_level is not None:
+            next_level = scalar("next_level", jnp.asarray(next_level).dtype)
+            metrics["level"] = jnp.float32(getattr(self.env, "level", 0))
         return _arrays(where, state), TimeStep(
             obs=_observation(where, self.observation_space, timestep.obs),
             reward=scalar("reward", jnp.float32),
@@ -118,7 +124,8 @@ class CheckedEnv(Wrapper):
             truncated=scalar("truncated", bool),
             extras=_extras(where, timestep.extras),
             duration=None if timestep.duration is None else scalar("duration", jnp.int32),
-            metrics=_metrics(where, timestep.metrics),
+            metrics=metrics,
+            next_level=next_level,
         )
 
     def _widen(self, before: Any, after: Any) -> Any:
@@ -151,6 +158,18 @@ def checked(env: Env) -> CheckedEnv:
     if isinstance(env, HostEnv):
         raise TypeError(f"{type(env).__name__} is a batch already, outside JAX; call its own step.")
     return env if isinstance(env, CheckedEnv) else CheckedEnv(env)
+
+
+def _level_dtype(env: Any, next_level: Any) -> Any:
+    name, is_declared = type(env).__name__, hasattr(env, "eval_level") and hasattr(env, "level")
+    if next_level is None and is_declared:
+        raise ValueError(
+            f"{name} has an eval_level, and its step gives no next_level; give one. A wrapper "
+            "keeps it by returning step.replace(...), and not a new TimeStep."
+        )
+    if next_level is not None and not is_declared:
+        raise ValueError(f"{name}.step gives a next_level; give it a level and an eval_level too.")
+    return None if next_level is None else jnp.result_type(next_level.dtype, env.level)
 
 
 def _score(env: str, score: Any, metrics: Mapping[str, Any]) -> str | None:

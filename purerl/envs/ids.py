@@ -13,7 +13,7 @@ from typing import Any
 
 import jax
 
-from purerl.core.env import Env, HostEnv, is_lab_task, is_of_gymnasium, is_simulator
+from purerl.core.env import Env, HostEnv, is_lab_task, is_of_gymnasium, is_simulator, unwrapped_id
 from purerl.envs.hosts.launching import GPU_SUITES
 
 Make = Callable[..., Any]
@@ -102,7 +102,7 @@ def made(id: str, options: dict[str, Any]) -> Any:
 
 def registration_of(id: Any) -> Any:
     """What an id stands for now, for a `fingerprint`. None for an object or a GPU simulator."""
-    if not isinstance(id, str):
+    if not isinstance(id := unwrapped_id(id), str):
         return None
     if (suite := built_in(id)) is None:
         return maker(id)
@@ -166,7 +166,7 @@ register_suite("mjlab", BuiltIn("hosts.mjlab", is_host=True))
 
 
 def is_host(id: Any) -> bool:
-    if isinstance(id, str):
+    if isinstance(id := unwrapped_id(id), str):
         return is_host_id(id)
     return isinstance(id, HostEnv) or suite_of(id) is not None
 
@@ -178,7 +178,7 @@ def in_one_suite(id: Any, other: Any) -> bool:
 
 
 def is_alone_in_process(id: Any) -> bool:
-    return isinstance(id, str) and suite_of(id) == "isaaclab"
+    return isinstance(unwrapped_id(id), str) and suite_of(id) == "isaaclab"
 
 
 def is_under_isaac_sim(id: Any) -> bool:
@@ -225,7 +225,7 @@ def check_no_options(env: Env | HostEnv, options: Mapping[str, Any]) -> None:
 
 
 def suite_of(id: Any) -> str | None:
-    if isinstance(id, str):
+    if isinstance(id := unwrapped_id(id), str):
         return id.partition("/")[0] if "/" in id else None
     if isinstance(id, Env | type):
         return None

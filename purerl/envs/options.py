@@ -11,7 +11,7 @@ from flax import struct
 
 from purerl.core import checks
 from purerl.core.env import Env, TimeStep, Wrapper
-from purerl.core.rollout import FEATURES, FEATURES_VALID, STEP_REWARDS
+from purerl.core.rollout import FEATURES, FEATURES_VALID, PLAIN_OBS, STEP_REWARDS
 from purerl.core.spaces import Box, Discrete, Space, array_dtype
 from purerl.envs.contract import checked
 from purerl.networks.observations import MASK
@@ -232,4 +232,4 @@ def _joined(name: str, by_step: Any) -> Any:
     """Features stay apart, one for each simulator step. Anything else adds up."""
     if name in (FEATURES, FEATURES_VALID):
         return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), by_step)
-    return jax.tree.map(lambda x: x.sum(0), by_step)
+    return jax.tree.map(lambda x: x[0] if name == PLAIN_OBS else x.sum(0), by_step)

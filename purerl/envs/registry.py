@@ -10,14 +10,16 @@ import jax
 
 from purerl.core import checks
 from purerl.core.config import Config
-from purerl.core.env import Env, HostEnv
+from purerl.core.env import Env, WrapperOption
 from purerl.core.fingerprint import file_stamps, fingerprint
 from purerl.core.frozen import Static
 from purerl.envs import ids
 from purerl.envs.contract import CheckedEnv, checked
+from purerl.envs.curricula import Stages, current_request, final_request, option_schedules
 from purerl.envs.hosts import live
 from purerl.envs.hosts.contract import CheckedHost
 from purerl.envs.hosts.requests import Request
+from purerl.envs.wrapping import RANDOMIZE, WRAPPER_OPTIONS, unfolded, varying, wrapped
 
 _PACKAGES = {"brax": "brax", "gymnax": "gymnax", "playground": "mujoco_playground"}
 _DRIVING = "purerl/Crossroads", "purerl/Roundabout"
@@ -30,16 +32,22 @@ def make_env(id: Any, **options: Any) -> Any:
     `gymnax.make` returns. For gymnax, the options are the constructor's arguments and the fields of
     the parameters. For Brax they are the constructor's, `episode_length` and `action_repeat`. For
     Playground they are the fields of the task's config, and `domain_randomization`. For an id from
-    `register_env` or `register_suite` they are the arguments of its `make`.
+    `register_env` or `register_suite` they are the arguments of its `make`. Any environment also
+    takes the names of `purerl.wrappers`, such as `History=4`.
 
     A simulator outside JAX, such as "gymnasium/CartPole-v1", gives a `HostEnv` of `num_envs`
     environments, which is yours to close.
     """
-    if isinstance(id, Env | HostEnv):
+    id, options = unfolded(id, options)
+    return live.make_host(id, options) if live.is_host(id) else wrapped(_in_jax, id, options)
+
+
+def _in_jax(id: Any, /, **options: Any) -> Env:
+    if isinstance(id, WrapperOption):  # Within another of its kind.
+        return make_env(id, **options)
+    if isinstance(id, Env):
         ids.check_no_options(id, options)
         return id
-    if live.is_host(id):
-        return live.make_host(id, options)
     if not isinstance(id, str):
         return _adapter(_suite_of(id)).from_object(id, options)
     suite, _, name = id.partition("/")
@@ -65,10 +73,13 @@ def make_env(id: Any, **options: Any) -> Any:
     return make(**options)
 
 
-def share_options(id: Any, other: Any) -> bool:
-    """Whether the options for one of these ids are meant for the other too."""
-    drives = all(isinstance(x, str) and x in _DRIVING for x in (id, other))
-    return drives or ids.in_one_suite(id, other)
+def options_for(id: Any, cfg: Config) -> dict[str, Any]:
+    """Those of the config's that are meant for another id too: all, or else its wrappers."""
+    own, options = final_request(cfg)
+    if all(isinstance(x, str) and x in _DRIVING for x in (id, own)) or ids.in_one_suite(id, own):
+        return options
+    kept = set(WRAPPER_OPTIONS) - {RANDOMIZE} if isinstance(id, str) else ()
+    return {name: x for name, x in options.items() if name in kept}
 
 
 def env_ids() -> list[str]:
@@ -82,7 +93,8 @@ def installer(suite: str) -> str:
 
 
 def env_of(cfg: Config) -> CheckedEnv | CheckedHost:
-    env = described_env(cfg.env, cfg.env_options, cfg.num_envs)
+    """At the end of any curriculum, which is where policies are evaluated."""
+    env = described_env(*final_request(cfg), cfg.num_envs)
     if isinstance(env, CheckedHost) and env.num_envs != cfg.num_envs:
         raise ValueError(
             f"num_envs is {cfg.num_envs}, and env holds {env.num_envs}; "
@@ -91,17 +103,30 @@ def env_of(cfg: Config) -> CheckedEnv | CheckedHost:
     return env
 
 
+def jax_env_of(cfg: Config) -> CheckedEnv:
+    return checked_env(*final_request(cfg))
+
+
+def env_during(env: CheckedEnv, cfg: Config, iteration: Any, stages: Stages) -> CheckedEnv:
+    """`env`, which is the config's, with the options that its schedules give that iteration."""
+    if not (names := option_schedules(cfg)):
+        return env
+    id, options = current_request(cfg, iteration, stages)
+    with varying(f"An option with a schedule, as {' and '.join(names)},"):
+        return checked(make_env(id, **options))
+
+
 def described_env(id: Any, options: Mapping[str, Any], num_envs: int) -> CheckedEnv | CheckedHost:
     """Of either kind. A simulator outside JAX is only for its spaces, as a run may be in it."""
     if live.is_host(id):
-        return live.for_spaces(Request(id, options, num_envs))
+        return live.for_spaces(Request(*unfolded(id, options), num_envs))
     return checked_env(id, options)
 
 
 def open_env(id: Any, options: Mapping[str, Any], num_envs: int) -> CheckedEnv | CheckedHost:
     """Of either kind, to play in at once. Only a simulator outside JAX needs `num_envs`."""
     if live.is_host(id):
-        return live.for_playing(Request(id, options, num_envs))
+        return live.for_playing(Request(*unfolded(id, options), num_envs))
     return checked_env(id, options)
 
 
@@ -112,9 +137,10 @@ def checked_env(id: Any, options: Mapping[str, Any]) -> CheckedEnv:
             f"env is {id!r}, a simulator outside JAX, and this needs one in JAX; "
             "step it with purerl.make_policy, and use its own viewer."
         )
-    if checks.is_traced((id, dict(options))):
+    id, options = unfolded(id, options)
+    if checks.is_traced((id, options)):
         return checked(make_env(id, **options))
-    made_of = id, dict(options), ids.registration_of(id)
+    made_of = id, options, ids.registration_of(id)
     contents = fingerprint(made_of, with_files=True), file_stamps(made_of[1:])
     return _remembered(Static((id, options)), contents, jax.enable_x64.value)
 

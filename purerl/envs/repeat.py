@@ -1,6 +1,7 @@
 """Action repeat."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -8,6 +9,7 @@ import jax.numpy as jnp
 
 from purerl.core import checks
 from purerl.core.env import Env, TimeStep, Wrapper
+from purerl.core.rollout import PLAIN_OBS
 from purerl.envs.contract import checked
 
 
@@ -27,14 +29,18 @@ class ActionRepeat(Wrapper):
 
         def once(state: Any, key: jax.Array) -> tuple[Any, TimeStep]:
             state, step = self.env.step(key, state, action)
-            return state, step.replace(duration=jnp.int32(1))
+            return state, step.replace(duration=jnp.int32(1)) if step.duration is None else step
 
         def add(carry: tuple[Any, TimeStep], key: jax.Array) -> tuple[Any, None]:
             total = carry[1]
             state, step = once(carry[0], key)
+            extras = jax.tree.map(jnp.add, total.extras, step.extras)
+            if PLAIN_OBS in extras:  # The action answers the first.
+                pair = total.extras[PLAIN_OBS], step.extras[PLAIN_OBS]
+                extras[PLAIN_OBS] = jax.tree.map(partial(jnp.where, total.duration > 0), *pair)
             step = step.replace(
                 reward=total.reward + step.reward,
-                extras=jax.tree.map(jnp.add, total.extras, step.extras),
+                extras=extras,
                 duration=total.duration + step.duration,
             )
             if self.max_episode_steps is not None:

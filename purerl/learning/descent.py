@@ -31,18 +31,23 @@ from purerl.ops.shards import mean_over_shards
 ByRole = dict[str, Any]
 Loss = Callable[[ByRole, Any], tuple[jax.Array, Metrics]]
 
+RATE_FACTOR = "rate_factor"
+
 
 @dataclasses.dataclass(frozen=True)
 class Descent:
     """An optimiser and a rate for each role. A factory of None is Adam.
 
-    A role's constraint is `weights -> weights`, and follows each of its steps.
+    A role's constraint is `weights -> weights`, and follows each of its steps. `adapt` is
+    `(factor, means of the loss's terms) -> factor`: before each step of `run` it changes a factor
+    on all rates, which starts at 1 and ends among the metrics.
     """
 
     factories: Mapping[str, OptimizerFactory | None]
     rates: Mapping[str, Any]
     max_grad_norm: Any
     constraints: Mapping[str, Callable[[Any], Any]] = dataclasses.field(default_factory=dict)
+    adapt: Callable[[jax.Array, Metrics], jax.Array] | None = None
 
     @classmethod
     def from_config(
@@ -76,26 +81,31 @@ class Descent:
         num_steps = len(jax.tree.leaves(batches)[0])
         optimizers = {role: self._steps(role, opt_state[role], num_steps) for role in params}
 
-        def step(carry: tuple[ByRole, ByRole, jax.Array], batch: Any) -> tuple[Any, Metrics]:
-            params, states, taken = dict(carry[0]), dict(carry[1]), carry[2]
+        def step(carry: Any, batch: Any) -> tuple[Any, Metrics]:
+            params, states, (taken, factor) = dict(carry[0]), dict(carry[1]), carry[2:]
             _, terms, grads, statistics = _gradient(lambda p: loss(p, batch), params, list(params))
             rows = max(map(jnp.size, terms.values()), default=0)
             grads = mean_over_shards(summed_apart(grads, rows))
             if not uses_cpu_tricks():  # There, one kernel after the loop is quicker.
                 terms = jax.tree.map(jnp.mean, terms)
-            squared_norms = []
-            for role, optimizer in optimizers.items():
+            squared_norms, current = [], optimizers
+            if self.adapt is not None:
+                factor = self.adapt(factor, mean_over_shards(jax.tree.map(jnp.mean, terms)))
+                scaled = self.scaled(factor, tuple(params))
+                current = {role: scaled._steps(role, states[role], 1) for role in params}
+            for role, optimizer in current.items():
                 grad, squared_norm = self._clip(optimizer.gather(grads[role]))
                 weights = weights_of(params[role])
                 updates, states[role] = optimizer.update(grad, states[role], weights, taken)
                 params[role] = _moved(params[role], updates, statistics.get(role))
                 squared_norms.append(squared_norm)
             norm = root(sum(squared_norms))
-            stepped = params, states, taken + 1
+            stepped = params, states, taken + 1, factor
             return _chosen(jnp.isfinite(norm), stepped, carry), terms | {"grad_norm": norm}
 
-        start = params, {role: x.start for role, x in optimizers.items()}, jnp.uint32(0)
-        (params, states, taken), terms = scan(step, start, batches)
+        states = {role: x.start for role, x in optimizers.items()}
+        start = params, states, jnp.uint32(0), self.adapt and jnp.float32(1)
+        (params, states, taken, factor), terms = scan(step, start, batches)
         opt_state = {role: optimizers[role].finish(states[role], taken) for role in states}
 
         finite = jnp.isfinite(terms["grad_norm"])
@@ -106,6 +116,7 @@ class Descent:
             return jnp.where(taken > 0, mean, jnp.nan)
 
         metrics = mean_over_shards({name: average(term) for name, term in terms.items()})
+        metrics |= {} if self.adapt is None else {RATE_FACTOR: factor}
         return params, opt_state, metrics | {"skipped_update_count": (~finite).sum()}
 
     def step(
@@ -148,7 +159,7 @@ class Descent:
         return grads, jnp.asarray(squared_norm, jnp.float32)
 
     def _steps(self, role: str, state: Any, num_steps: int) -> AdamSteps | OptaxSteps:
-        pays_to_pack = num_steps > 1 and is_worth_packing(state)
+        pays_to_pack = num_steps > 1 and self.adapt is None and is_worth_packing(state)
         if self._is_quick_adam(role) and pays_to_pack:
             return AdamSteps(self.rates[role], state, num_steps)
         return OptaxSteps(self._optimizer(role), state)

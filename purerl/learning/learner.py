@@ -67,6 +67,16 @@ class Learner(Generic[N]):
         scaled._descent = self._descent.scaled(factor, roles or tuple(self._descent.rates))
         return scaled
 
+    def adapting(self, adapt: Callable[[jax.Array, Metrics], jax.Array]) -> Self:
+        """A copy that changes a factor on its rates before each of the steps of a `fit_` method.
+
+        `adapt(factor, means)` gets the minibatch's metrics. The factor starts at 1 in each call,
+        and its last value is the metric `rate_factor`.
+        """
+        adapting = copy.copy(self)
+        adapting._descent = dataclasses.replace(self._descent, adapt=adapt)
+        return adapting
+
     def init(self, key: jax.Array, **further: Any) -> TrainState:
         """A fresh state. `further` has the first parameters of the further roles."""
         spec, params = self.networks.spec, self.networks.init(key) | further

@@ -14,7 +14,7 @@ from purerl.core import checks
 from purerl.core.agent import TrainState
 from purerl.core.config import Config
 from purerl.core.env import EnvSpec
-from purerl.core.families import OnPolicyConfig
+from purerl.core.families import OnPolicyConfig, PolicyConfig
 from purerl.core.rollout import Rollout, Row, recorded
 from purerl.core.spaces import Box, Discrete, Space
 from purerl.core.standard_spaces import AMOUNTS, CHOICES, split_action
@@ -28,6 +28,7 @@ from purerl.networks.distributions import (
     Gaussian,
     Joint,
     MultiCategorical,
+    Squashed,
 )
 from purerl.networks.network import Params, check_size, describe
 from purerl.networks.observations import Features, over_batch
@@ -36,6 +37,7 @@ from purerl.ops.actions import forbid, from_env_units, to_env_units
 
 # A squashing reaches its bounds only at infinity.
 _NEARLY_1 = 0.999
+_LEAST_PLAIN, _LEAST_BY_STATE = 1e-6, 1e-3  # Deviations, as in rsl_rl and in Brax.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -93,7 +95,7 @@ class Actor(Networks):
     """A stochastic policy for any action space.
 
     Args:
-        cfg: The agent's config.
+        cfg: The agent's config. A `PolicyConfig` gives the form of the Gaussian.
         spec: The environment's spaces.
         deviation: The standard deviation of continuous actions. None learns it.
         squash_mean: End the built-in actor with a tanh.
@@ -117,7 +119,16 @@ class Actor(Networks):
             )
         super().__init__(cfg, spec)
         self._deviation, self._logits = deviation, sum(self._choices)
-        self._size = self._logits + (math.prod(self._box.shape) if self._box else 0)
+        policy = cfg if isinstance(cfg, PolicyConfig) else PolicyConfig
+        self._initial, self._is_squashed = policy.initial_deviation, policy.squash_actions
+        self._form = policy.deviation_form if self._box and deviation is None else None
+        if self._is_squashed and not (self._box and self._box.bounded.all()):
+            raise ValueError(
+                f"squash_actions is on, and the action space is {spec.action_space}; it needs "
+                "continuous actions with bounds."
+            )
+        amounts = math.prod(self._box.shape) if self._box else 0
+        self._size = self._logits + amounts * (2 if self._form == "state" else 1)
         form = {"output_gain": 0.01, "initialization": initialization, "squashed": squash_mean}
         actor = self.mlp(self._size, **form)
         self.add("actor", actor, lambda features: (features.actor,), check=self._check_actor)
@@ -149,10 +160,10 @@ class Actor(Networks):
         if self._box is None:
             return self._categorical(output.ravel(), features.mask)
         if not self._choices:
-            return self._gaussian(output.reshape(self._box.shape))
+            return self._gaussian(output.ravel(), self._box.shape)
         logits, means = jnp.split(output.ravel(), [self._logits])
         choices = self._categorical(logits, features.mask)
-        return Joint({CHOICES: choices, AMOUNTS: self._gaussian(means)})
+        return Joint({CHOICES: choices, AMOUNTS: self._gaussian(means, self._box.shape)})
 
     def log_prob(self, features: Features, action: Any) -> jax.Array:
         """Of an action in the environment's units, such as an expert's."""
@@ -165,9 +176,16 @@ class Actor(Networks):
             if isinstance(policy, FromDistrax) and policy.bijectors:
                 inside = jnp.clip(x, -_NEARLY_1, _NEARLY_1)
                 return policy.unsquash(jnp.where(part.bounded, inside, x))
-            return x
+            return jnp.arctanh(jnp.clip(x, -_NEARLY_1, _NEARLY_1)) if self._is_squashed else x
 
         return policy.log_prob(jax.tree.map(as_draw, self.spec.action_space, action))
+
+    def warm_start(self, state: TrainState) -> TrainState:
+        """An agent's `warm_start`: a config's `initial_deviation` replaces the one it brings."""
+        actor = state.params["actor"]
+        if self._initial is None or not (first := self._first_deviation()).keys() <= actor.keys():
+            return state
+        return state.replace(params=state.params | {"actor": actor | first})
 
     def _look(self, features: Features) -> Any:
         """The actor's output. A recurrent critic must see each observation too."""
@@ -190,10 +208,26 @@ class Actor(Networks):
         allowed = map(forbid, jnp.split(logits, edges), masks)
         return MultiCategorical(tuple(map(Categorical, allowed)))
 
-    def _gaussian(self, mean: jax.Array) -> ActionDistribution:
-        if self._deviation is None:
-            return Gaussian(mean, self.params["actor"]["log_deviation"])
-        return Gaussian(mean, jnp.full(mean.shape, jnp.log(self._deviation), jnp.float32))
+    def _gaussian(self, output: jax.Array, shape: tuple[int, ...]) -> ActionDistribution:
+        mean, params = output[: math.prod(shape)].reshape(shape), self.params["actor"]
+        if self._form == "log":
+            log_deviation = params["log_deviation"]
+        elif self._form == "plain":
+            log_deviation = jnp.log(jnp.maximum(params["deviation"], _LEAST_PLAIN))
+        elif self._form == "state":
+            start = jnp.log(jnp.expm1(1.0 if self._initial is None else self._initial))
+            deviation = jax.nn.softplus(output[mean.size :].reshape(shape) + start)
+            log_deviation = jnp.log(deviation + _LEAST_BY_STATE)
+        else:
+            log_deviation = jnp.full(shape, jnp.log(self._deviation), jnp.float32)
+        gaussian = Gaussian(mean, log_deviation)
+        return Squashed(gaussian) if self._is_squashed else gaussian
+
+    def _first_deviation(self) -> Params:
+        if self._box is None or self._form not in ("log", "plain"):
+            return {}
+        first = jnp.full(self._box.shape, 1 if self._initial is None else self._initial, "float32")
+        return {"log_deviation": jnp.log(first)} if self._form == "log" else {"deviation": first}
 
     def _check_actor(self, output: Any) -> Params | None:
         returns, space = f"networks['actor'] returns {describe(output)}", self.spec.action_space
@@ -203,14 +237,13 @@ class Actor(Networks):
                     f"{returns}, and the action has choices and amounts; return {self._logits} "
                     f"logits and then {self._size - self._logits} means."
                 )
+            kind = "means" + " and deviations" * (self._form == "state") if self._box else "logits"
             raise ValueError(
-                f"{returns}, and the action space is {space}; return {self._size} "
-                f"{'means' if self._box else 'logits'} or a distrax distribution over one action."
+                f"{returns}, and the action space is {space}; return {self._size} {kind} "
+                "or a distrax distribution over one action."
             )
         if checks.is_array(output):
-            if self._box is None or self._deviation is not None:
-                return None
-            return {"log_deviation": jnp.zeros(self._box.shape, jnp.float32)}
+            return self._first_deviation()
         policy = FromDistrax(output)
         try:
             policy.entropy(policy.mode())
@@ -221,10 +254,11 @@ class Actor(Networks):
             ) from None
         if self.view.has_mask and np.size(getattr(output, "logits", ())) != self._size:
             raise ValueError(f"{returns}, which cannot be masked; return {self._size} logits.")
-        if self._deviation is not None:
+        is_set = self._form not in (None, "log") or self._initial is not None or self._is_squashed
+        if self._deviation is not None or is_set:
             raise ValueError(
                 f"{returns}, which has its own deviation; return means, or leave out "
-                "fixed_deviation."
+                "fixed_deviation, initial_deviation, deviation_form and squash_actions."
             )
         return None
 

@@ -55,6 +55,11 @@ class Categorical:
         log_probs = jax.nn.log_softmax(self.logits)
         return -(jnp.exp(log_probs) * jnp.where(log_probs > -jnp.inf, log_probs, 0.0)).sum()
 
+    def divergence(self, other: "Categorical") -> jax.Array:
+        """KL(self || other)."""
+        ours, theirs = jax.nn.log_softmax(self.logits), jax.nn.log_softmax(other.logits)
+        return (jnp.exp(ours) * jnp.where(ours > -jnp.inf, ours - theirs, 0.0)).sum()
+
     def squash(self, raw_action: jax.Array) -> jax.Array:
         return raw_action
 
@@ -103,6 +108,12 @@ class Gaussian:
     def entropy(self, raw_action: Any = None) -> jax.Array:
         return (self.log_deviation + (1 + math.log(math.tau)) / 2).sum()
 
+    def divergence(self, other: "Gaussian") -> jax.Array:
+        """KL(self || other)."""
+        log_ratio = self.log_deviation - other.log_deviation
+        shift = (self.mean - other.mean) * jnp.exp(-other.log_deviation)
+        return ((jnp.expm1(2 * log_ratio) + jnp.square(shift)) / 2 - log_ratio).sum()
+
     def squash(self, raw_action: jax.Array) -> jax.Array:
         return raw_action
 
@@ -132,13 +143,13 @@ class Joint:
 
 @dataclasses.dataclass(frozen=True)
 class Squashed:
-    """The tanh of another distribution.
+    """The tanh of another distribution. `entropy` and `divergence` need that to be a `Gaussian`.
 
     `sample` and `mode` give a raw action, from before the tanh, and `squash` turns that into the
     action. `log_prob(raw_action)` is the action's, since a saturated tanh cannot be inverted.
     """
 
-    base: ActionDistribution
+    base: Any
 
     def sample(self, key: jax.Array) -> jax.Array:
         return self.base.sample(key)
@@ -147,15 +158,22 @@ class Squashed:
         return self.base.mode()
 
     def log_prob(self, raw_action: jax.Array) -> jax.Array:
-        # log(1 - tanh(x) ** 2), in a form that survives saturation.
-        log_slope = 2 * (math.log(2) - raw_action - jax.nn.softplus(-2 * raw_action))
-        return self.base.log_prob(raw_action) - log_slope.sum()
+        return self.base.log_prob(raw_action) - self._log_slope(raw_action)
 
     def entropy(self, raw_action: jax.Array) -> jax.Array:
-        return -self.log_prob(raw_action)
+        moved = _moving_with(self.base.mean, jnp.exp(self.base.log_deviation), raw_action)
+        return self.base.entropy() + self._log_slope(moved)
+
+    def divergence(self, other: "Squashed") -> jax.Array:
+        """KL(self || other)."""
+        return self.base.divergence(other.base)
 
     def squash(self, raw_action: jax.Array) -> jax.Array:
         return jnp.tanh(raw_action)
+
+    def _log_slope(self, x: jax.Array) -> jax.Array:
+        """log(1 - tanh(x) ** 2), in a form that survives saturation."""
+        return (2 * (math.log(2) - x - jax.nn.softplus(-2 * x))).sum()
 
 
 class FromDistrax:
@@ -185,9 +203,7 @@ class FromDistrax:
 
     def entropy(self, raw_action: jax.Array) -> jax.Array:
         if self.bijectors:
-            # Move the draw with the base, or the gradient would not see the squashing.
-            mean, deviation = self.base.mean(), self.base.stddev()
-            raw_action = mean + deviation * jax.lax.stop_gradient((raw_action - mean) / deviation)
+            raw_action = _moving_with(self.base.mean(), self.base.stddev(), raw_action)
         return self.base.entropy().sum() + self._forward(raw_action)[1]
 
     def squash(self, raw_action: jax.Array) -> jax.Array:
@@ -204,6 +220,11 @@ class FromDistrax:
             x, log_det = bijector.forward_and_log_det(x)
             total_log_det += log_det.sum()
         return x, total_log_det
+
+
+def _moving_with(mean: jax.Array, deviation: jax.Array, draw: jax.Array) -> jax.Array:
+    """The draw as a function of these two, or an entropy's gradient would not see the squashing."""
+    return mean + deviation * jax.lax.stop_gradient((draw - mean) / deviation)
 
 
 def _is_distrax(distribution: Any, kind: str) -> bool:

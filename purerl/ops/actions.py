@@ -11,8 +11,12 @@ from purerl.core.spaces import Box
 
 def to_env_units(space: Box, action: jax.Array) -> jax.Array:
     """Map -1, 0 and 1 to low, middle and high, and clip. Unbounded entries keep their scale."""
+    return jnp.clip(unclipped_env_units(space, action), space.low, space.high).astype(space.dtype)
+
+
+def unclipped_env_units(space: Box, action: jax.Array) -> jax.Array:
     middle, radius = _middle_and_radius(space)
-    return jnp.clip(middle + radius * action, space.low, space.high).astype(space.dtype)
+    return middle + radius * action
 
 
 def from_env_units(space: Box, action: Any) -> jax.Array:

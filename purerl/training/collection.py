@@ -15,7 +15,7 @@ from purerl.core.config import Config
 from purerl.core.rollout import RESET_ONLY, Rollout, Row, Step, chain
 from purerl.core.spaces import check_within, zeros
 from purerl.envs.batch import BatchState, EnvBatch
-from purerl.envs.contract import checked_action
+from purerl.envs.contract import CheckedEnv, checked_action
 from purerl.envs.hosts.contract import CheckedHost, Sight
 from purerl.envs.hosts.live import StepMetrics, check_not_traced
 from purerl.envs.registry import open_env
@@ -61,7 +61,16 @@ def rollout(
         num_steps * (opened.num_envs if isinstance(opened, CheckedHost) else num_envs) * row_bytes,
         sizes,
     )
+    return rollout_in(opened, policy, key, num_steps, num_envs)
 
+
+def rollout_in(
+    opened: CheckedEnv | CheckedHost,
+    policy: Callable[[Any, jax.Array], Any],
+    key: jax.Array,
+    num_steps: int,
+    num_envs: int,
+) -> Rollout:
     def act(memory: None, row: Row, key: jax.Array) -> tuple[None, Row]:
         keys = jax.random.split(key, len(row["first"]))
         return memory, {"action": jax.vmap(policy)(row["obs"], keys)}

@@ -15,7 +15,7 @@ from purerl.core.agent import Metrics, TrainState
 from purerl.core.config import Config
 from purerl.envs.hosts.contract import CheckedHost
 from purerl.envs.hosts.live import is_host
-from purerl.envs.registry import checked_env, env_of
+from purerl.envs.registry import env_of, jax_env_of
 from purerl.fast.packing import size_in_bytes
 from purerl.fast.switch import is_eager, uses_tricks
 from purerl.ops.metrics import with_blanks_as_nan
@@ -211,7 +211,7 @@ class Driver:
 
 def score_names(cfg: Config) -> tuple[str, str | None]:
     """The metrics by which policies compare: in training, and in any evaluation."""
-    own = None if is_host(cfg.env) else checked_env(cfg.env, cfg.env_options).score
+    own = None if is_host(cfg.env) else jax_env_of(cfg).score
     training = "episode_return" if own is None else f"env/final/{own}"
     return training, f"eval_{own or 'return'}" if cfg.eval_episodes else None
 

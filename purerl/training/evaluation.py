@@ -1,5 +1,6 @@
 """Evaluation: whole episodes under a frozen policy."""
 
+from collections.abc import Mapping
 from functools import partial
 from typing import Any, NamedTuple, cast
 
@@ -10,13 +11,20 @@ import numpy as np
 from purerl.core import checks
 from purerl.core.agent import TrainState
 from purerl.core.config import Config
-from purerl.core.env import EnvSpec
+from purerl.core.env import EnvSpec, at_level
+from purerl.core.frozen import as_options
 from purerl.core.rollout import METRICS, RESET_ONLY, chain, row_maker
 from purerl.envs.batch import EnvBatch
 from purerl.envs.contract import CheckedEnv
+from purerl.envs.curricula import (
+    final_request,
+    logged_options,
+    with_fixed_options,
+)
 from purerl.envs.hosts.contract import CheckedHost
 from purerl.envs.hosts.live import MAX_NAMES, check_not_traced
-from purerl.envs.registry import described_env, env_of, open_env, share_options
+from purerl.envs.registry import described_env, env_of, open_env, options_for
+from purerl.envs.wrapping import with_options
 from purerl.fast.loops import while_at_most
 from purerl.ops.bad_numbers import finite_rows
 from purerl.training import collection
@@ -41,6 +49,7 @@ class Evaluation(NamedTuple):
         lengths: In simulator steps.
         extras: Each scalar among the environment's extras, summed over the episode. Each of its
             metrics that has another name, at the episode's last step, or NaN if that gave none.
+            Under a curriculum, its `level` and each scheduled "env_options.NAME".
     """
 
     returns: jax.Array
@@ -56,6 +65,8 @@ def evaluate(
     *,
     env: Any = None,
     greedy: bool = True,
+    env_options: Mapping[str, Any] | None = None,
+    level: Any = None,
 ) -> Evaluation:
     """Play `episodes` episodes, each in an environment of its own. It jits and vmaps.
 
@@ -63,33 +74,60 @@ def evaluate(
     there is no time limit, an episode is cut after 100,000 steps. A simulator outside JAX is apart
     from any run's, each of its environments plays an equal share of the episodes, and nothing may
     be traced. Another id of the same simulator, or the other driving scene, keeps the config's
-    options.
+    options, and any other id its wrappers.
+
+    Under a curriculum it plays at the schedules' end and at the environment's `eval_level`, however
+    far training has come. `env_options`, whose names may have dots, and `level` set other values.
     """
     check_config(cfg)
     check_state(cfg := cfg._pinned(), state)
     episodes, greedy = checks.count("episodes", episodes), checks.flag("greedy", greedy)
     key = checks.random_key("key", key)
+    changes = as_options("env_options", {} if env_options is None else env_options)
     if env is None:
-        id, options, found = cfg.env, cfg.env_options, env_of(cfg)
-        state = for_own_simulator(cfg.env, found.spec, state)
+        fixed = with_fixed_options(cfg, changes) if changes else cfg
+        (id, options), found = final_request(fixed), env_of(fixed)
+        state = for_own_simulator(id, found.spec, state)
     else:
-        options = cfg.env_options if share_options(env, cfg.env) else {}
-        id, found = env, described_env(env, options, cfg.num_envs)
+        id, options = env, with_options(options_for(env, cfg), changes)
+        found = described_env(id, options, cfg.num_envs)
         state = for_spaces_of(found.spec, state)
+    if level is not None and getattr(found, "level_dtype", None) is None:
+        raise ValueError(f"level is {level!r}, and env has no levels; leave it out.")
     check_room(episodes * BYTES_AN_EPISODE, {"episodes": episodes})
     if isinstance(found, CheckedEnv):
-        traced = play_episodes.trace(found, episodes, greedy, cfg, state, key)
+        arguments = found, episodes, greedy, cfg, state, key, _checked_level(found, level)
+        traced = play_episodes.trace(*arguments)
         check_room(working_bytes(traced.jaxpr.jaxpr), {"episodes": episodes})
-        return play_episodes(found, episodes, greedy, cfg, state, key)
-    check_not_traced((cfg, state, key))
-    host = cast(CheckedHost, open_env(id, options, cfg.num_envs))
-    return play_on_host(host, episodes, greedy, cfg, state, key)
+        played = play_episodes(*arguments)
+    else:
+        check_not_traced((cfg, state, key))
+        host = cast(CheckedHost, open_env(id, options, cfg.num_envs))
+        played = play_on_host(host, episodes, greedy, cfg, state, key)
+    used = {name: jnp.full(episodes, x) for name, x in logged_options(cfg, options).items()}
+    return played._replace(extras=played.extras | used)
+
+
+def _checked_level(env: CheckedEnv, level: Any) -> Any:
+    if level is None or checks.is_traced(level):
+        return level
+    if np.ndim(checks.finite("level", level)) or (env.level_dtype.kind in "iu" and level % 1):
+        raise ValueError(f"level is {level!r}; give one number, like {env.eval_level!r}.")
+    return np.asarray(level, env.level_dtype)
 
 
 @program(static_argnums=(0, 1, 2))
 def play_episodes(
-    env: CheckedEnv, episodes: int, greedy: bool, cfg: Config, state: TrainState, key: jax.Array
+    env: CheckedEnv,
+    episodes: int,
+    greedy: bool,
+    cfg: Config,
+    state: TrainState,
+    key: jax.Array,
+    level: Any,
 ) -> Evaluation:
+    if env.level_dtype is not None:
+        env = at_level(env, env.eval_level if level is None else level)
     agent, envs = scheduled_agent(cfg, state.spec), EnvBatch(env, episodes)
     make_row = row_maker(chain(partial(agent.act, state, greedy=greedy), envs))
     names = _scalar_extras(env.spec)

@@ -10,10 +10,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Sharding
 
+from purerl.core import checks
 from purerl.core.agent import Metrics, TrainState
 from purerl.core.config import Config
 from purerl.core.fingerprint import fingerprint
 from purerl.core.rollout import DEMONSTRATIONS, NO_REPLAY, Row
+from purerl.envs.curricula import (
+    current_request,
+    final_request,
+    first_stages,
+    followed_metrics,
+    next_stages,
+    option_schedules,
+    scheduled_values,
+)
 from purerl.envs.hosts.contract import CheckedHost, Sight
 from purerl.envs.hosts.live import Need, StepMetrics, for_run, no_second_simulator
 from purerl.envs.hosts.requests import Request
@@ -40,7 +50,7 @@ class HostRun:
         self._cfg, self.paused = cfg, paused
         self.iteration = int(paused.run.state.iteration)
         self.logs: list[dict[str, Any]] = []
-        self._request = Request(cfg.env, cfg.env_options, cfg.num_envs)
+        self._request = Request(*final_request(cfg), cfg.num_envs)
         self._is_held = False
 
     def hold(self) -> None:
@@ -126,6 +136,7 @@ class HostRun:
         run, tally = self.paused
         if self.iteration:
             host.env.set_step_count(self.iteration * self._cfg.num_steps)
+        self._follow_curriculum(host)
         collection.restart(host, run.key, self.iteration)
         host.env.metrics()  # They are of whatever stepped it last.
         self._live.metrics, self._live.references = StepMetrics(), None
@@ -135,6 +146,7 @@ class HostRun:
         return self.iteration > 0
 
     def _iterate(self, host: CheckedHost, is_restarted: bool) -> None:
+        self._follow_curriculum(host)
         run, tally = self.paused
         act = partial(self._act, run.state, run.key)
         steps, metrics = self._cfg.num_steps, self._live.metrics
@@ -146,6 +158,11 @@ class HostRun:
             stacked[DEMONSTRATIONS] = self._references(host, stacked["reward"].shape)
         self.paused = self._update(Paused(run.replace(memory=memory), tally), stacked)
         self.iteration += 1
+
+    def _follow_curriculum(self, host: CheckedHost) -> None:
+        if option_schedules(self._cfg):
+            options = current_request(self._cfg, self.iteration, self.paused.run.stages)[1]
+            host.env.set_options(scheduled_values(self._cfg, options))
 
     def _references(self, host: CheckedHost, rows: tuple[int, ...]) -> Any:
         """A set of the simulator's demonstrations, of which each iteration renews a few."""
@@ -172,12 +189,25 @@ class HostRun:
             log |= {f"env/{name}": np.float32(x) for name, x in own.items()}
         if self._cfg.eval_episodes:
             log["eval_return"] = self._evaluate()
+        self._move_stages(log)
+
+    def _move_stages(self, log: dict[str, Any]) -> None:
+        """A simulator's own metric may be missing for a while, as until a first episode ends."""
+        if missing := {x.metric for x in followed_metrics(self._cfg).values()} - log.keys():
+            name = min(missing)
+            message = f"A curriculum waits for {name!r}, which has not been logged yet."
+            warnings.warn(f"{message} {checks.suggest(name, log)}", stacklevel=1)
+        run, tally = self.paused
+        stages = next_stages(self._cfg, run.stages, log | dict.fromkeys(missing, np.nan))
+        self.paused = Paused(run.replace(stages=stages), tally)
 
     def _evaluate(self) -> Any:
         if (host := self._live.for_evaluation()) is None:  # Too late to refuse, as in resuming.
             advice = self._no_second_simulator()
             warnings.warn(f"This run evaluates where it trains. {advice}", stacklevel=1)
             host = self._live.host
+            if option_schedules(self._cfg):
+                host.env.set_options(scheduled_values(self._cfg, self._request.options))
         run = self.paused.run
         key = iteration_keys(run.key, run.state.iteration)[2]
         played = play_on_host(host, self._cfg.eval_episodes, True, self._cfg, run.state, key)
@@ -219,6 +249,12 @@ def report_shapes(cfg: Config, paused: Paused) -> Metrics:
     """Without the simulator's own metrics, which are not known ahead."""
     shapes = _compiled_report(cfg).eval_shape(paused)[1]
     return shapes | ({"eval_return": shapes["timesteps"]} if cfg.eval_episodes else {})
+
+
+def check_followed_metrics(cfg: Config, paused: Paused) -> None:
+    if followed := followed_metrics(cfg):
+        own = [x.metric for x in followed.values() if x.metric.startswith("env/")]
+        next_stages(cfg, first_stages(cfg), dict.fromkeys([*report_shapes(cfg, paused), *own], 0.0))
 
 
 def _check_unchanged(host: CheckedHost, state: TrainState) -> None:

@@ -19,7 +19,8 @@ from purerl.core.env import EnvSpec
 from purerl.core.rollout import METRICS, Rollout
 from purerl.envs.batch import EnvBatch
 from purerl.envs.contract import CheckedEnv
-from purerl.envs.registry import checked_env
+from purerl.envs.curricula import Stages, current_request, first_stages, logged_options, next_stages
+from purerl.envs.registry import env_during, jax_env_of
 from purerl.fast.keys import iteration_keys, light_key, standard_key
 from purerl.fast.loops import repeat, scan
 from purerl.fast.packing import Apart, Packing
@@ -49,6 +50,7 @@ class RunState(struct.PyTreeNode):
         key: The run's key. Each iteration folds its own number into it.
         episodes: The tally behind the episode metrics.
         largest_rewards: The sizes of the two largest so far, by which a wild one is known.
+        stages: By option, how far each `MetricSchedule` has come. None if there is none.
     """
 
     state: TrainState
@@ -57,6 +59,7 @@ class RunState(struct.PyTreeNode):
     key: jax.Array
     episodes: Episodes
     largest_rewards: jax.Array
+    stages: Stages = None
 
 
 class TrainResult(NamedTuple):
@@ -78,7 +81,7 @@ def whole_run(
     env: CheckedEnv, cfg: Config, key: jax.Array, state: TrainState | None
 ) -> TrainResult:
     run = init_run(env, cfg, key, state)
-    if uses_accelerator_tricks() and not cfg.eval_episodes:
+    if uses_accelerator_tricks() and not cfg.eval_episodes and run.stages is None:
         return _in_one_loop(env, cfg, run)
     run, metrics = jax.lax.scan(
         lambda run, _: advance_run(env, cfg, run), run, length=_num_logs(cfg)
@@ -134,7 +137,8 @@ def _resumed(carried: Any, iteration: jax.Array) -> RunState:
 def init_run(env: CheckedEnv, cfg: Config, key: jax.Array, warm: TrainState | None) -> RunState:
     cfg = share_of(cfg)
     run, env_key = fresh_run(env.spec, cfg, key, warm)
-    return run.replace(env_state=EnvBatch(env, cfg.num_envs).reset(shard_key(env_key)))
+    envs = EnvBatch(env_during(env, cfg, run.state.iteration, run.stages), cfg.num_envs)
+    return run.replace(env_state=envs.reset(shard_key(env_key)))
 
 
 def fresh_run(
@@ -147,16 +151,16 @@ def fresh_run(
     if warm is not None:
         state = agent.warm_start(warm_started(state, warm))
     memory, episodes = agent.init_memory(cfg.num_envs), Episodes.start(cfg.num_envs)
-    largest = jnp.zeros(2, jnp.float32)
-    return RunState(state, memory, None, standard_key(run_key), episodes, largest), env_key
+    largest, stages = jnp.zeros(2, jnp.float32), first_stages(cfg)
+    return RunState(state, memory, None, standard_key(run_key), episodes, largest, stages), env_key
 
 
 @program(static_argnums=0)
 def advance_run(env: CheckedEnv, cfg: Config, run: RunState) -> tuple[RunState, Metrics]:
     tally, stop = empty_tally(env, cfg, run), next_log_point(cfg, run.state.iteration)
     run, tally = iterate_until(env, cfg, run, tally, stop)
-    episodes, metrics = report(env, cfg, run, tally)
-    return run.replace(episodes=episodes), metrics
+    (episodes, stages), metrics = report(env, cfg, run, tally)
+    return run.replace(episodes=episodes, stages=stages), metrics
 
 
 def empty_tally(env: CheckedEnv, cfg: Config, run: RunState) -> Tally:
@@ -181,28 +185,33 @@ def iterate_until(
 
 
 @program(static_argnums=0)
-def report(env: CheckedEnv, cfg: Config, run: RunState, tally: Tally) -> tuple[Episodes, Metrics]:
-    """A log point's metrics, and the episode tally to go on with."""
+def report(
+    env: CheckedEnv, cfg: Config, run: RunState, tally: Tally
+) -> tuple[tuple[Episodes, Stages], Metrics]:
+    """The episode tally and the stages to go on with, and a log point's metrics."""
     episodes, metrics = summarize(cfg, run, tally)
     if cfg.eval_episodes:
         key = iteration_keys(run.key, run.state.iteration)[2]
-        played = play_episodes(env, cfg.eval_episodes, True, cfg, run.state, key)
+        played = play_episodes(env, cfg.eval_episodes, True, cfg, run.state, key, None)
         metrics["eval_return"] = played.returns.mean()
         if env.score is not None:
             metrics[f"eval_{env.score}"] = played.extras[env.score].mean()
-    return episodes, metrics
+    return (episodes, next_stages(cfg, run.stages, metrics)), metrics
 
 
 def summarize(cfg: Config, run: RunState, tally: Tally) -> tuple[Episodes, Metrics]:
     episodes, metrics = run.episodes.report()
     timesteps = run.state.iteration.astype(jnp.float32) * float(cfg.num_envs * cfg.num_steps)
-    return episodes, with_trouble_exposed(metrics | {"timesteps": timesteps, **tally.report()})
+    metrics |= {"timesteps": timesteps, **tally.report()}
+    metrics |= logged_options(cfg, current_request(cfg, run.state.iteration - 1, run.stages)[1])
+    return episodes, with_trouble_exposed(metrics)
 
 
 @program(static_argnums=0)
 def iterate_once(env: CheckedEnv, cfg: Config, run: RunState) -> tuple[RunState, Tally]:
     cfg = share_of(cfg)
-    agent, envs = scheduled_agent(cfg, env.spec), EnvBatch(env, cfg.num_envs)
+    agent = scheduled_agent(cfg, env.spec)
+    envs = EnvBatch(env_during(env, cfg, run.state.iteration, run.stages), cfg.num_envs)
     collect_key, update_key, _ = map(shard_key, iteration_keys(run.key, run.state.iteration))
     (memory, env_state), rollout = collect(
         partial(agent.act, run.state), envs, run.memory, run.env_state, collect_key, cfg.num_steps
@@ -271,7 +280,7 @@ class Logs(struct.PyTreeNode):
 def start_run(
     env: CheckedEnv | None, cfg: Config, key: jax.Array, warm: TrainState | None
 ) -> Paused:
-    env = env or checked_env(cfg.env, cfg.env_options)
+    env = env or jax_env_of(cfg)
     run = init_run(env, cfg, key, warm)
     return Paused(run, empty_tally(env, cfg, run))
 
@@ -286,7 +295,7 @@ def advance_until(
     shared_env: CheckedEnv | None, cfg: Config, paused: Paused, stop: jax.Array
 ) -> tuple[Paused, Logs]:
     """`stop` is traced, so that where a run pauses changes neither its program nor its numbers."""
-    env = shared_env or checked_env(cfg.env, cfg.env_options)
+    env = shared_env or jax_env_of(cfg)
     run, tally = paused
     clock = same_in_every_lane(run.state.iteration)
     run = run.replace(state=run.state.replace(iteration=clock))
@@ -297,14 +306,14 @@ def advance_until(
         point = next_log_point(cfg, run.state.iteration)
         run, tally = iterate_until(env, cfg, run, tally, jnp.minimum(point, stop))
 
-        def log() -> tuple[Episodes, Tally, Logs]:
-            episodes, metrics = report(env, cfg, run, tally)
-            return episodes, jax.tree.map(jnp.zeros_like, tally), logs.append(metrics)
+        def log() -> tuple[Any, Tally, Logs]:
+            reported, metrics = report(env, cfg, run, tally)
+            return reported, jax.tree.map(jnp.zeros_like, tally), logs.append(metrics)
 
-        episodes, tally, logs = jax.lax.cond(
-            point <= stop, log, lambda: (run.episodes, tally, logs)
+        (episodes, stages), tally, logs = jax.lax.cond(
+            point <= stop, log, lambda: ((run.episodes, run.stages), tally, logs)
         )
-        return Paused(run.replace(episodes=episodes), tally), logs
+        return Paused(run.replace(episodes=episodes, stages=stages), tally), logs
 
     start = Paused(run, tally), Logs.empty(names)
     return jax.lax.while_loop(lambda loop: loop[0].run.state.iteration < stop, leg, start)

@@ -15,6 +15,7 @@ from jax.extend import core as jex
 from purerl.core import checks, machine
 from purerl.core.agent import TrainState
 from purerl.core.config import Config
+from purerl.core.env import unwrapped_id
 from purerl.fast.packing import size_in_bytes
 
 # Indices are int32, and look up to one iteration ahead.
@@ -48,7 +49,7 @@ def check_settings_fit(cfg: Config) -> None:
     """What can be told before the environment is made, which may itself take all the memory."""
     rollout = {"num_envs": cfg.num_envs, "num_steps": cfg.num_steps}
     check_room(cfg.num_envs * cfg.num_steps * _BYTES_A_TRANSITION, rollout, cfg.num_devices)
-    if isinstance(cfg.env, str) and cfg.env.startswith("gymnasium/"):
+    if isinstance(id := unwrapped_id(cfg.env), str) and id.startswith("gymnasium/"):
         is_python = cfg.env_options.get("vectorization_mode") != "vector_entry_point"
         check_room(is_python * cfg.num_envs * _BYTES_A_PYTHON_ENV, {"num_envs": cfg.num_envs}, None)
     logs = min(cfg.num_logs, cfg.num_iterations)

@@ -24,7 +24,7 @@ class Policy:
     """`policy(obs, key=None) -> action`; see `make_policy`."""
 
     def __init__(self, cfg: Config, state: TrainState) -> None:
-        self._cfg, self._state = cfg, state
+        self._cfg, self._state = (cfg := cfg._for_acting()), state
         self._act, self._step = (x.for_arguments(cfg) for x in (_act, _step))
         self._view, self._is_for_host = View(cfg, standard_spec(state.spec)), is_host(cfg.env)
 
@@ -82,7 +82,7 @@ def make_policy(cfg: Config, state: TrainState) -> Policy:
 
 
 def check_state(cfg: Config, state: TrainState) -> None:
-    check_fit(state, fresh_state.eval_shape(check_single(state).spec, cfg))
+    check_fit(state, fresh_state.eval_shape(check_single(state).spec, cfg._for_acting()))
 
 
 @program()

@@ -23,6 +23,7 @@ from purerl.core.standard_spaces import (
 from purerl.envs.contract import checked_action
 from purerl.envs.registry import env_of
 from purerl.fast.packing import size_in_bytes
+from purerl.learning.novelty import with_rnd
 from purerl.networks.observations import batch_shape
 from purerl.ops.objectives import discounted_sum
 from purerl.training.memory_checks import (
@@ -66,7 +67,8 @@ def scheduled_agent(cfg: Config, spec: EnvSpec) -> Agent:
     )
 
     def at(iteration: Any) -> Agent:
-        return cfg._at(iteration).build(standard)
+        agent = (current := cfg._at(iteration)).build(standard)
+        return agent if cfg.rnd_coef is None else with_rnd(agent, current, standard)
 
     def inside(state: TrainState) -> TrainState:
         return state.replace(spec=standard_spec(state.spec))

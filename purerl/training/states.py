@@ -22,11 +22,12 @@ REMEDY = "use the spaces, networks and normalize_ settings that the state was tr
 _READERS = {"value": "critic", "reward": "critic", "features": "discriminator"}
 _READERS["largest_return"] = "critic"
 _SAME_NETWORKS = (
-    f"{REMEDY}. Of the built-in networks, only those of PPO, A2C, GAIL, AMP and behaviour cloning "
-    "fit each other by default"
+    f"{REMEDY}. Of the built-in networks, only those of PPO, A2C, GAIL, AMP, cloning and "
+    "distillation fit each other by default"
 )
 
 
+_DEVIATIONS = {"log_deviation", "deviation"}
 _NAMES = "observation_space", "action_space"
 
 
@@ -52,15 +53,24 @@ def _shapes(tree: Any) -> dict[str, str]:
     return {jax.tree_util.keystr(path): f"of shape {np.shape(leaf)}" for path, leaf in leaves}
 
 
-def as_warm_start(state: Any, fresh: TrainState) -> TrainState:
+def as_warm_start(state: Any, fresh: TrainState, roles: tuple[str, ...] | None) -> TrainState:
     """The part of `state` that a run like `fresh` takes. Refuses one that does not fit."""
     given = check_single(state).params
-    _check_same_actions(state.spec, fresh.spec)
     acting = {"encoder", "actor" if "actor" in fresh.params else "critic"}
-    if not acting & given.keys() & fresh.params.keys():  # Roles of a user's own algorithm.
+    if roles is not None:
+        for role in set(roles) - (shared := given.keys() & fresh.params.keys() - {"target"}):
+            raise ValueError(
+                f"warm_networks has {role!r}, which the warm start or this run lacks. "
+                f"{checks.suggest(role, shared)}"
+            )
+        given, acting = {role: given[role] for role in roles}, set(roles)
+    elif not acting & given.keys() & fresh.params.keys():  # Roles of a user's own algorithm.
         acting = given.keys() | fresh.params.keys()
+    if roles is None or "actor" in roles:
+        _check_same_actions(state.spec, fresh.spec)
     params = {role: given[role] for role in given if role in fresh.params or role in acting}
     wanted = {role: x for role, x in fresh.params.items() if role in given or role in acting}
+    params = _with_deviation_like(params, wanted)
     if _has_deviation(params) != _has_deviation(wanted) and "target" not in given | fresh.params:
         params, wanted = _without_deviation(params), _without_deviation(wanted)
     check_shapes("state.params", params, wanted, _SAME_NETWORKS)
@@ -102,13 +112,25 @@ def _check_same_actions(trained: EnvSpec, new: EnvSpec) -> None:
 
 def _has_deviation(params: dict[str, Any]) -> bool:
     """A learned one, where `fixed_deviation` is off."""
-    return isinstance(params.get("actor"), dict) and "log_deviation" in params["actor"]
+    return isinstance(params.get("actor"), dict) and bool(_DEVIATIONS & params["actor"].keys())
 
 
 def _without_deviation(params: dict[str, Any]) -> dict[str, Any]:
     if not _has_deviation(params):
         return params
-    return params | {"actor": {k: x for k, x in params["actor"].items() if k != "log_deviation"}}
+    return params | {"actor": {k: x for k, x in params["actor"].items() if k not in _DEVIATIONS}}
+
+
+def _with_deviation_like(params: dict[str, Any], wanted: dict[str, Any]) -> dict[str, Any]:
+    """In the `deviation_form` of `wanted`."""
+    if not (_has_deviation(params) and _has_deviation(wanted)):
+        return params
+    ours, theirs = (min(_DEVIATIONS & x["actor"].keys()) for x in (params, wanted))
+    if ours == theirs:
+        return params
+    x = params["actor"][ours]
+    x = jnp.exp(x) if theirs == "deviation" else jnp.log(jnp.maximum(x, 1e-6))
+    return params | {"actor": _without_deviation(params)["actor"] | {theirs: x}}
 
 
 def for_spaces_of(spec: EnvSpec, state: TrainState) -> TrainState:

@@ -17,7 +17,7 @@ from purerl.fast.packing import size_in_bytes
 from purerl.fast.vmap_rules import common_iteration
 from purerl.ops.metrics import with_blanks_as_nan
 from purerl.training.evaluation import BYTES_AN_EPISODE
-from purerl.training.host_loop import HostRun, start_on_host, traced_update
+from purerl.training.host_loop import HostRun, check_followed_metrics, start_on_host, traced_update
 from purerl.training.loop import (
     Paused,
     RunState,
@@ -38,6 +38,7 @@ from purerl.training.memory_checks import (
     naming_overflows,
     working_bytes,
 )
+from purerl.training.mirror_check import check_mirror
 from purerl.training.parallel.devices import check_devices, check_shares, share_of
 from purerl.training.parallel.sharding import check_shards_agree, on_shards, with_shard_axis
 from purerl.training.parallel.stacking import stack_metrics
@@ -67,6 +68,7 @@ class Train:
             needs = [working_bytes(traced.jaxpr.jaxpr) for traced in self._programs()]
         self._bytes = max(self._bytes, cfg.num_devices * max(needs, default=0))
         self._check_room(1)
+        check_mirror(cfg, env)
         # jit remembers functions by identity, and each access would make a new bound method.
         vars(self).update(init=self.init, advance=self.advance)
 
@@ -120,7 +122,7 @@ class Train:
         env, cfg = self._env, self._cfg
         run = init_run.eval_shape(env, cfg, jax.eval_shape(jax.random.key, 0), None)
         iteration = iterate_once.trace(env, cfg, run)
-        if not cfg.eval_episodes:
+        if not cfg.eval_episodes and run.stages is None:
             return [iteration]
         return [iteration, report.trace(env, cfg, *iteration.out_info)]
 
@@ -134,7 +136,7 @@ class Train:
 
     def _checked(self, key: Any, state: TrainState | None) -> tuple[jax.Array, TrainState | None]:
         if state is not None:
-            state = as_warm_start(state, self._fresh.state)
+            state = as_warm_start(state, self._fresh.state, self._cfg.warm_networks)
         key = checks.random_key("key", key)
         check_under_vmap(self._check_room, jax.tree.leaves((key, self._cfg, state)))
         return key, state
@@ -158,6 +160,7 @@ class HostTrain(Train):
     def _programs(self) -> list[jax.stages.Traced]:
         episodes = self._cfg.eval_episodes
         check_room(episodes * BYTES_AN_EPISODE, {"eval_episodes": episodes})
+        check_followed_metrics(self._cfg, Paused(self._fresh, self._tally))
         return [traced_update(self._env, self._cfg, Paused(self._fresh, self._tally))]
 
     def _start(self, key: Any, state: TrainState | None) -> Paused:

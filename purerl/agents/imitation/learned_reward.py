@@ -10,7 +10,7 @@ from purerl.agents.imitation.discriminator import Discriminator
 from purerl.agents.ppo import policy_gradient
 from purerl.core import checks
 from purerl.core.agent import Agent, Metrics, TrainState
-from purerl.core.rollout import Rollout
+from purerl.core.rollout import BONUS, Rollout
 from purerl.learning.learner import Learner
 from purerl.networks.actor_critic import ActorCritic
 from purerl.networks.observations import MASK
@@ -61,8 +61,13 @@ def with_learned_reward(
         # A step that cannot be judged has not earned 0. As a NaN, PPO counts it and leaves it out.
         earned = jnp.where(source.nonfinite_steps(rollout), jnp.nan, earned)
         # Not a plain product, so that a weight of zero hides even a NaN.
-        task = jnp.where(cfg.task_reward_coef > 0, cfg.task_reward_coef * rollout.reward, 0)
-        return task + cfg.imitation_reward_coef * earned
+        bonus = rollout.extras.get(BONUS, 0)
+        task = cfg.task_reward_coef * (rollout.reward - bonus)
+        return (
+            jnp.where(cfg.task_reward_coef > 0, task, 0)
+            + bonus
+            + cfg.imitation_reward_coef * earned
+        )
 
     return ppo.replace(init=init, update=update)
 

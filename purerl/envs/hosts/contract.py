@@ -86,7 +86,7 @@ class CheckedHost:
         self.position, self.has_moved = None, True
         with self.generators:
             self.generators.seed(seed)
-            obs = self._observation("reset", "obs", self.env.reset(seed))
+            obs = self.observation("reset", "obs", self.env.reset(seed))
         self.sight = Sight(obs, (~self._nowhere, self._nowhere, self._nowhere))
 
     def close(self) -> None:
@@ -110,8 +110,8 @@ class CheckedHost:
             for name, like in self.outcome.items()
             if name != "next_obs"
         }
-        row["next_obs"] = self._observation("step", "next_obs", timestep.obs)
-        obs = row["next_obs"] if obs is timestep.obs else self._observation("step", "obs", obs)
+        row["next_obs"] = self.observation("step", "next_obs", timestep.obs)
+        obs = row["next_obs"] if obs is timestep.obs else self.observation("step", "obs", obs)
         self.sight = Sight(obs, (row["terminated"], row["truncated"], row[RESET_ONLY]))
         self.step_metrics = self._step_metrics(timestep.metrics, row[RESET_ONLY])
         return row
@@ -162,7 +162,7 @@ class CheckedHost:
         given["terminated"] = timestep.terminated
         return given if timestep.truncated is False else given | {"truncated": timestep.truncated}
 
-    def _observation(self, method: str, name: str, obs: Any) -> Any:
+    def observation(self, method: str, name: str, obs: Any) -> Any:
         obs = self._copy(method, name, self.outcome["next_obs"], obs)
         if self._has_categories:
             check_within(f"{self._name}.{method}'s {name}", self.spec.observation_space, obs)

@@ -9,10 +9,10 @@ from typing import Any
 import gymnasium
 import jax
 import numpy as np
-from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
 from purerl.core import checks
-from purerl.core.env import HostEnv, TimeStep
+from purerl.core.env import HostEnv, TimeStep, set_attributes
 from purerl.core.rollout import RESET_ONLY
 from purerl.core.spaces import as_numpy, conformed
 from purerl.envs.hosts import spaces
@@ -123,6 +123,14 @@ class GymnasiumEnv(HostEnv):
                 for batch, part in zip(jax.tree.leaves(final), last, strict=True):
                     batch[row] = part
         return following, TimeStep(final, reward, terminated, truncated, extras, metrics=metrics)
+
+    def set_options(self, options: Mapping[str, Any]) -> None:
+        base = self._env.unwrapped
+        if isinstance(base, AsyncVectorEnv):
+            base.call("set_options", options)  # That of PlainValues.
+            return
+        for env in base.envs if isinstance(base, SyncVectorEnv) else [base]:
+            set_attributes(env.unwrapped, options)
 
     def close(self) -> None:
         self._env.close()

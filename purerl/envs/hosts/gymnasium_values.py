@@ -8,6 +8,7 @@ import gymnasium
 import numpy as np
 from gymnasium.vector import VectorEnv
 
+from purerl.core.env import set_attributes
 from purerl.envs.hosts.infos import Columns, as_columns, columns_of, numbers_of, on_cpu
 
 _FINAL = "final_obs", "final_info"
@@ -26,6 +27,9 @@ class PlainValues(gymnasium.Wrapper):
         if not (isinstance(result, tuple) and len(result) == 2):
             raise ValueError(f"{self._name}.reset returns {result!r}; return `obs, info`.")
         return self._observation("reset", "obs", self._space, result[0]), _as_dict(result[1])
+
+    def set_options(self, options: Any) -> None:
+        set_attributes(self.unwrapped, options)
 
     def step(self, action: Any) -> Any:
         result = self.env.step(action)

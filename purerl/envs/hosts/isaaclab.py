@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import importlib
+import io
 from collections.abc import Mapping
 from typing import Any
 
@@ -19,6 +20,7 @@ _INSTALL = (
     "install Isaac Lab 3.0 in this environment, as isaac-sim.github.io/IsaacLab describes. "
     "It needs Python 3.12."
 )
+_RSL_RL = "rsl_rl_cfg_entry_point"
 
 
 def from_name(name: str, options: Mapping[str, Any]) -> HostEnv:
@@ -27,8 +29,31 @@ def from_name(name: str, options: Mapping[str, Any]) -> HostEnv:
 
 
 def from_object(env: Any, options: Mapping[str, Any]) -> HostEnv:
-    check_options("A launched environment", options, {"action_bounds": None})
+    check_options(
+        "A launched environment", options, {"action_bounds": None, "stagger_episodes": False}
+    )
     return _lab_env(env, **options)
+
+
+def tuned_settings(name: str) -> dict[str, Any]:
+    """Those that the task registers for rsl_rl, and its `num_envs`."""
+    require("isaaclab_tasks", "Isaac Lab's tasks", _INSTALL)
+    entries = gymnasium.registry[task := _registered(name)].kwargs
+    if _RSL_RL not in entries:
+        others = [x.removesuffix("_cfg_entry_point") for x in entries if x.endswith("_entry_point")]
+        others = [x for x in others if x != "env"] or ["no library"]
+        raise ValueError(f"{task} has no settings for rsl_rl's PPO, but for {', '.join(others)}.")
+    utils, presets = (importlib.import_module(f"isaaclab_tasks.utils{x}") for x in ("", ".hydra"))
+    try:
+        with contextlib.redirect_stdout(io.StringIO()):  # It prints what it reads.
+            agent = presets.resolve_presets(utils.load_cfg_from_registry(task, _RSL_RL))
+            num_envs = utils.parse_env_cfg(task, device="cpu").scene.num_envs
+    except ImportError as error:
+        remedy = "install that module. rsl_rl and tensordict come with rsl-rl-lib"
+        raise ValueError(
+            f"The settings of {task} cannot be imported ({error}); {remedy}."
+        ) from None
+    return agent.to_dict() | {"num_envs": num_envs}
 
 
 def _launch(
@@ -41,6 +66,7 @@ def _launch(
     final_obs: bool | None = None,
     physics: str | None = None,
     task_config: Mapping[str, Any] | None = None,
+    stagger_episodes: bool = False,
 ) -> HostEnv:
     num_envs, seed = checks.count("num_envs", num_envs), checks.whole(0)("seed", seed)
     checks.optional(lambda _, bounds: spaces.check_bounds(bounds))("action_bounds", action_bounds)
@@ -77,7 +103,7 @@ def _launch(
         env = gymnasium.make(task, cfg=cfg, disable_env_checker=True)
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(env.close)
-            adapter = _lab_env(env, action_bounds)
+            adapter = _lab_env(env, action_bounds=action_bounds, stagger_episodes=stagger_episodes)
             # The first reset can differ: 3.0 has no velocity limits yet, and clamps to zero.
             adapter.reset(seed)
             if final_obs is None:
@@ -87,10 +113,10 @@ def _launch(
         return adapter
 
 
-def _lab_env(env: Any, action_bounds: Any = None) -> Any:
+def _lab_env(env: Any, **options: Any) -> Any:
     from purerl.envs.hosts.lab_env import LabEnv  # It imports torch, which comes with Isaac Lab.
 
-    return LabEnv(env, action_bounds)
+    return LabEnv(env, **options)
 
 
 def _close_unless_failed(app: Any, error_type: Any, *_: Any) -> None:

@@ -10,6 +10,7 @@ import jax
 import numpy as np
 import torch
 
+from purerl.core import checks
 from purerl.core.env import HostEnv, TimeStep
 from purerl.core.rollout import NO_REPLAY
 from purerl.core.spaces import entries
@@ -17,7 +18,7 @@ from purerl.envs.hosts import spaces
 from purerl.envs.hosts.dlpack import from_torch, to_torch
 from purerl.envs.hosts.infos import AMP_OBS, TaskLog, columns_of, motion_extras, motion_spec
 from purerl.envs.hosts.isaac_app import App
-from purerl.envs.hosts.launching import share_gpu
+from purerl.envs.hosts.launching import change_task, share_gpu
 
 _CLOSED = "env has been closed; launch another."
 _NOT_METRICS = {AMP_OBS, "final_obs", "log", "observations", "time_outs"}
@@ -25,6 +26,7 @@ _NOT_METRICS = {AMP_OBS, "final_obs", "log", "observations", "time_outs"}
 
 # The simulation has timestamps and caches, which no second look in one step moves.
 _OF_THE_SIMULATION = {"assets", "scene", "sensors", "sim"}
+_MANAGERS = {f"{x}s": f"{x}_manager" for x in ("command", "event", "reward", "termination")}
 _ENGINES = {"carb", "mujoco", "mujoco_warp", "newton", "omni", "pxr", "warp"}
 _WITHOUT_STATE = type, types.ModuleType, types.FunctionType
 
@@ -39,7 +41,8 @@ class LabEnv(HostEnv):
         app: What must be closed after it.
     """
 
-    def __init__(self, env: Any, action_bounds: Any = None) -> None:
+    def __init__(self, env: Any, action_bounds: Any = None, stagger_episodes: bool = False) -> None:
+        self._staggers = checks.flag("stagger_episodes", stagger_episodes)
         self._env, self.task = env, env.unwrapped
         self.app: App | None = None
         task = self.task
@@ -70,6 +73,9 @@ class LabEnv(HostEnv):
             raise ValueError(_CLOSED)
         obs, extras = self._env.reset(seed=seed)
         self._log.skip(extras.get("log"))  # It is of episodes that were cut short.
+        if self._staggers:  # Otherwise all environments would reach their time limits together.
+            clocks = self.task.episode_length_buf
+            clocks[:] = torch.randint_like(clocks, int(self.task.max_episode_length))
         self._obs = self._copy(obs)
         return self._obs
 
@@ -110,6 +116,22 @@ class LabEnv(HostEnv):
             if steps and self._obs is None:
                 self.reset(0)  # A terrain's curriculum knows the first reset by a count of 0.
             self.task.common_step_counter = steps
+
+    def set_options(self, options: Mapping[str, Any]) -> None:
+        for name, value in options.items():
+            option, _, path = name.partition(".")
+            section, _, rest = path.partition(".")
+            # A manager works on its own copy of its section.
+            manager = getattr(self.task, _MANAGERS.get(section, ""), None)
+            is_copied = rest and hasattr(self.task, "reward_manager") and manager is None
+            if option != "task_config" or not path or is_copied or section in _OF_THE_SIMULATION:
+                raise ValueError(
+                    f"schedules has 'env_options.{name}', which is read only at the launch; "
+                    f"schedule an entry of task_config, in {', '.join(_MANAGERS)} or at its top."
+                )
+            change_task(self.task.cfg, {path: value})
+            if manager is not None:
+                change_task(manager.cfg, {rest: value} if rest else value, f"{option}.{section}")
 
     def zero_episode_clocks(self) -> None:
         if hasattr(self.task, "episode_length_buf"):

@@ -12,6 +12,7 @@ from typing import Any
 import jax
 
 from purerl.core import checks
+from purerl.core.env import unwrapped_id
 
 _PREALLOCATE = "XLA_PYTHON_CLIENT_PREALLOCATE"
 _FRACTIONS = "XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION"
@@ -75,7 +76,7 @@ def stop_preallocating() -> None:
 
 def prepare_for(env: object) -> None:
     """For what starts JAX ahead of the simulator that `env` names."""
-    if isinstance(env, str) and env.partition("/")[0] in GPU_SUITES:
+    if isinstance(env := unwrapped_id(env), str) and env.partition("/")[0] in GPU_SUITES:
         stop_preallocating()
 
 

@@ -14,10 +14,11 @@ from typing import Any
 
 import numpy as np
 
-from purerl.core.env import HostEnv
+from purerl.core.env import HostEnv, unwrapped_id
 from purerl.envs.hosts.contract import CheckedHost
+from purerl.envs.hosts.filtered import wrapped_host
 from purerl.envs.hosts.requests import Contents, Request, check_not_traced, plain_copy
-from purerl.envs.ids import adapted, in_one_suite, is_alone_in_process, is_host, is_under_isaac_sim
+from purerl.envs.ids import in_one_suite, is_alone_in_process, is_host, is_under_isaac_sim
 
 __all__ = ["check_not_traced", "is_host"]
 
@@ -119,7 +120,7 @@ def make_host(id: Any, options: Mapping[str, Any]) -> HostEnv:
     """For the user to keep and to close."""
     if isinstance(id, str) and (request := Request(id, {}, 1)).may_fill_gpu:
         _make_room(request, Need.ENDED)
-    return adapted(id, options)
+    return wrapped_host(id, options)
 
 
 @_one_at_a_time()
@@ -170,7 +171,7 @@ def for_run(request: Request, position: Any) -> Live:
 @contextlib.contextmanager
 def each_from_the_start(ids: Iterable[Any]) -> Iterator[None]:
     """Within it, an object's first run has the object, and later ones a copy of it as it is now."""
-    objects = {id(x): x for x in ids if is_host(x) and not isinstance(x, str)}
+    objects = {id(x): x for x in map(unwrapped_id, ids) if is_host(x) and not isinstance(x, str)}
     new = {key: plain_copy(x) for key, x in objects.items() if key not in _unmoved}
     _unmoved.update(new)
     try:
@@ -202,6 +203,7 @@ def check_runs_in_turn(id: Any, runs: int) -> None:
 
 
 def close_host(id: Any) -> None:
+    id = unwrapped_id(id)
     _close_where(lambda other: other == id if isinstance(id, str) else other is id)
 
 

@@ -22,8 +22,9 @@ from purerl.core import checks
 from purerl.core.fingerprint import file_stamps, fingerprint, named_files
 from purerl.core.frozen import Static
 from purerl.envs.hosts.contract import CheckedHost, GlobalGenerators
+from purerl.envs.hosts.filtered import wrapped_host
 from purerl.envs.hosts.launching import GPU_SUITES
-from purerl.envs.ids import adapted, registration_of, suite_of
+from purerl.envs.ids import registration_of, suite_of
 
 _TRACED = (
     "env is a simulator outside JAX, which cannot be traced; call this without jax.jit or "
@@ -70,10 +71,10 @@ class Request:
     def open(self) -> CheckedHost:
         """An id is launched anew. An object is wrapped, as it is now."""
         if not self.is_id:
-            return CheckedHost(adapted(self.id, self.options))
+            return CheckedHost(wrapped_host(self.id, self.options))
         # So that what one launch draws, such as a maze, does not depend on the launches before it.
         with GlobalGenerators(), contextlib.ExitStack() as on_failure:
-            env = adapted(self.id, self.options | {"num_envs": self.num_envs})
+            env = wrapped_host(self.id, self.options | {"num_envs": self.num_envs})
             on_failure.callback(env.close)
             host = CheckedHost(env)
             on_failure.pop_all()
@@ -82,7 +83,7 @@ class Request:
     def open_copy(self) -> CheckedHost | None:
         """Of an object that can be copied."""
         copy = plain_copy(self.id)
-        return None if copy is None else CheckedHost(adapted(copy, self.options))
+        return None if copy is None else CheckedHost(wrapped_host(copy, self.options))
 
     def __str__(self) -> str:
         return repr(self.id) if self.is_id else f"an object of class {type(self.id).__name__}"

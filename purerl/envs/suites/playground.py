@@ -3,6 +3,8 @@
 import atexit
 import contextlib
 import functools
+import importlib
+import inspect
 import io
 import os
 import warnings
@@ -56,6 +58,21 @@ def from_name(name: str, options: Mapping[str, Any]) -> Env:
     with jax.ensure_compile_time_eval():
         task = registry.load(name, config)
     return from_object(task, {OPTION: randomize})
+
+
+def tuned_settings(name: str) -> dict[str, Any]:
+    """Those that it publishes for Brax's PPO, and whether its observations come in groups."""
+    if name not in names():
+        raise ValueError(f"Playground has no task {name!r}. {checks.suggest(name, names())}")
+    suite = next(x for x in (dm_control_suite, locomotion, manipulation) if name in x.ALL_ENVS)
+    published = importlib.import_module(f"{suite.__name__.replace('_src', 'config')}_params")
+    try:
+        settings = published.brax_ppo_config(name, "jax").to_dict()
+    except ValueError:
+        raise ValueError(f"Playground publishes no settings of PPO for {name}.") from None
+    # Loading the task would tell, but most download their robots for that.
+    task = getattr(suite._envs[name], "func", suite._envs[name])
+    return settings | {"has_groups": '"privileged_state"' in inspect.getsource(task)}
 
 
 def from_object(source: Any, options: Mapping[str, Any]) -> Env:

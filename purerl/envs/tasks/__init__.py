@@ -17,6 +17,7 @@ _ENVS = {
     "Factory": ("factory:Factory",),
     "Humanoid": ("humanoid.env:Humanoid",),
     "Pendulum": ("classic_control:Pendulum",),
+    "Quadruped": ("quadruped:Quadruped",),
     "Roundabout": ("driving:make_driving", "roundabout"),
 }
 

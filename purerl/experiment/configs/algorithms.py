@@ -8,6 +8,7 @@ from purerl.agents.amp import AMPConfig
 from purerl.agents.bc import BCConfig
 from purerl.agents.crossq import CrossQConfig
 from purerl.agents.ddpg import DDPGConfig, TD3Config
+from purerl.agents.distill import DistillConfig
 from purerl.agents.dqn import DQNConfig
 from purerl.agents.fasttd3 import FastTD3Config
 from purerl.agents.flashsac import FlashSACConfig
@@ -65,6 +66,7 @@ register_algorithm("amp", AMPConfig)
 register_algorithm("bc", BCConfig)
 register_algorithm("crossq", CrossQConfig)
 register_algorithm("ddpg", DDPGConfig)
+register_algorithm("distill", DistillConfig)
 register_algorithm("dqn", DQNConfig)
 register_algorithm("fasttd3", FastTD3Config)
 register_algorithm("flashsac", FlashSACConfig)

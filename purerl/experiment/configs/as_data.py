@@ -21,17 +21,19 @@ from purerl.core.config import Config, check_obs_groups
 from purerl.core.env import EnvSpec
 from purerl.core.fingerprint import fingerprint
 from purerl.core.rollout import FEATURES
-from purerl.core.schedules import CosineSchedule, LinearSchedule
+from purerl.core.schedules import CosineSchedule, LinearSchedule, MetricSchedule
 from purerl.core.spaces import Box, Discrete, MultiDiscrete
+from purerl.envs.wrapping import unfolded
 from purerl.experiment.configs.algorithms import algorithm_name, is_built_in
 from purerl.fast.keys import is_key
 
-SCHEDULES = {"linear": LinearSchedule, "cosine": CosineSchedule}
+SCHEDULES = {"linear": LinearSchedule, "cosine": CosineSchedule, "metric": MetricSchedule}
 _ARRAY, _PYTHON, _FINGERPRINT = "$array", "$python", "fingerprint"
 
 
 def config_as_plain(cfg: Config) -> dict[str, Any]:
     fields = {field.name: getattr(cfg, field.name) for field in dataclasses.fields(cfg)}
+    fields["env"], fields["env_options"] = unfolded(cfg.env, cfg.env_options)
     return {"algorithm": algorithm_as_plain(cfg)} | as_plain(fields)
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from purerl.core import checks
 from purerl.core.config import Config
 from purerl.core.files import PathLike, as_path
+from purerl.core.schedules import OPTIONS
 from purerl.envs.registry import env_of
 from purerl.experiment.configs.algorithms import ALGORITHMS, find_algorithm
 from purerl.experiment.configs.as_data import (
@@ -135,7 +136,7 @@ def changed(cfg: Config, changes: Mapping[str, Any]) -> Config:
     for name in sorted(changes, key=lambda name: name.count(".")):
         field, *path = name.split(".")
         _check_field(type(cfg), field)
-        value = fields.get(field, getattr(cfg, field))
+        path, value = cfg._path(field, path), fields.get(field, getattr(cfg, field))
         if path and field in ("learning_rate", "optimizer") and not isinstance(value, Mapping):
             value = dict.fromkeys(_roles(cfg), value)
         fields[field] = _with_entry(value, [field], path, changes[name])
@@ -177,7 +178,11 @@ def _as_fields(algorithm: type[Config], written: Mapping[str, Any]) -> dict[str,
     for name in fields.keys() & {"env_options", "networks", "obs_groups", "schedules"}:
         fields[name] = {} if fields[name] is None else with_arrays(fields[name])
     fields |= {name: with_arrays(fields[name]) for name in fields.keys() & algorithm._arrays}
+    fields |= {name: with_arrays(fields[name]) for name in fields.keys() & {"mirror"}}
     if isinstance(schedules := fields.get("schedules"), Mapping):
+        if isinstance(nested := schedules.get("env_options"), Mapping):
+            schedules = {name: x for name, x in schedules.items() if name != "env_options"}
+            schedules |= {OPTIONS + name: x for name, x in nested.items()}
         fields["schedules"] = {
             name: _schedule(name, schedule)
             for name, schedule in schedules.items()
@@ -210,4 +215,7 @@ def _schedule(field: str, written: Any) -> Any:
     for key in arguments:
         if key not in known:
             raise ValueError(f"{name} has no entry {key!r}. {checks.suggest(key, known)}")
+    for argument in dataclasses.fields(schedule):
+        if argument.default is dataclasses.MISSING and argument.name not in arguments:
+            raise ValueError(f"{name} is of the kind {kind}; give its {argument.name}.")
     return schedule(**arguments)

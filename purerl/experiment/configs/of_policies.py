@@ -8,6 +8,7 @@ import optax
 from purerl.agents.imitation.demonstrations import Unsaved
 from purerl.core.config import Config
 from purerl.core.env import EnvSpec
+from purerl.envs.wrapping import WRAPPER_OPTIONS
 from purerl.experiment.configs.algorithms import ALGORITHMS, is_built_in
 from purerl.experiment.configs.as_data import (
     Change,
@@ -46,6 +47,7 @@ _COMPUTING = (
     "min_value",
     "max_value",
     "squash_mean",
+    "squash_actions",
     "fixed_deviation",
     "spectral_norm",
 )
@@ -88,7 +90,7 @@ class UnsavedEnv:
 
 def needed_to_act(plain: dict[str, Any]) -> list[str]:
     """The fields that had Python objects without which the policy cannot be made again."""
-    spare = {"env", "env_options", "optimizer", "demonstrations"}
+    spare = {"env", "env_options", "optimizer", "demonstrations", "teacher", "mirror"}
     if not set(python_fields(plain["schedules"])) & set(_EXPLORING):
         spare.add("schedules")
     return [name for name in python_fields(plain) if name not in spare]
@@ -100,13 +102,16 @@ def config_with_stand_ins(plain: dict[str, Any]) -> Config:
     if "env" in names or "env_options" in names:
         options = f" with {describe(plain['env_options'])}" if plain["env_options"] else ""
         stand_ins["env"] = UnsavedEnv(describe(plain["env"]) + options)
-        stand_ins["env_options"] = {}
+        wrappers = set(WRAPPER_OPTIONS) - set(python_fields(plain["env_options"]))
+        stand_ins["env_options"] = {k: x for k, x in plain["env_options"].items() if k in wrappers}
     if "demonstrations" in names:
         stand_ins["demonstrations"] = Unsaved()
     if "schedules" in names:
         unsaved = dict.fromkeys(python_fields(plain["schedules"]), UnsavedSchedule())
         stand_ins["schedules"] = plain["schedules"] | unsaved
-    if lacking := tuple(name for name in ("optimizer", "schedules") if name in names):
+    stand_ins |= {"teacher": None} if "teacher" in names else {}
+    stand_ins |= {"mirror": None, "mirror_loss_coef": 0.0} if "mirror" in names else {}
+    if lacking := tuple(name for name in ("optimizer", "schedules", "mirror") if name in names):
         stand_ins["optimizer"] = UnsavedOptimizer(lacking)
     return config_from(plain | stand_ins)
 
@@ -120,7 +125,7 @@ def check_nothing_unsaved(cfg: Config) -> None:
 
 def _refusal(fields: tuple[str, ...]) -> ValueError:
     example = "optimizer=..." if "optimizer" in fields else "optimizer=None"
-    example += ", schedules=..." if "schedules" in fields else ""
+    example += "".join(f", {name}=..." for name in fields if name != "optimizer")
     return ValueError(
         f"This run had Python objects in {' and '.join(fields)}, which were not saved; "
         f"to train on, give them again with cfg.replace({example})."

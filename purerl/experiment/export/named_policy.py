@@ -13,6 +13,7 @@ from purerl.core.config import Config
 from purerl.core.spaces import Space, array_dtype, as_numpy
 from purerl.core.standard_spaces import standard_spec
 from purerl.experiment.export.flat_programs import inputs_read, traced
+from purerl.experiment.export.with_history import WithHistory
 from purerl.networks.observations import MASK, View
 from purerl.ops.moments import Moments
 from purerl.training.policy import make_policy
@@ -31,19 +32,26 @@ class NamedPolicy:
     """It leaves out what acting does not read: a critic's entries and memory, and noise.
 
     Attributes:
-        policy: What `make_policy` gives.
+        policy: What `make_policy` gives, within any `history`, which is a value of `History`.
+        moments: The normaliser of its observations.
         observation_space: The part that acting reads.
         inputs: The shape and dtype of each, for one row, as JAX holds them.
         outputs: Their names.
         spaces: By name, of the inputs and outputs that are observations and actions.
     """
 
-    def __init__(self, cfg: Config, state: TrainState) -> None:
-        self.policy = make_policy(cfg, state)
-        space = state.spec.observation_space
+    def __init__(self, cfg: Config, state: TrainState, history: Any = None) -> None:
+        self.policy: Any = make_policy(cfg, state)
+        space, self.moments = state.spec.observation_space, state.normalizers.get("obs")
         if isinstance(space, Mapping):
             read = (*View(cfg, standard_spec(state.spec)).entries("actor"), MASK)
             space = {name: part for name, part in space.items() if name in read}
+        if history is not None:
+            self.policy = WithHistory(self.policy, space, history)
+            space, self.moments = (
+                self.policy.observation_space,
+                self.policy.latest_moments(self.moments),
+            )
         self.observation_space = space
         obs = jax.tree.map(_shape_of, space)
         self._first_memory = self.policy.init_memory()
@@ -51,12 +59,12 @@ class NamedPolicy:
         example = self.name_inputs(self._first_memory, obs, np.True_)
         self.inputs = {name: _shape_of(x) for name, x in example.items()}
         self.outputs = list(self.name_outputs(self._first_memory, state.spec.action_space))
-        self.spaces = _named("obs", space) | _named("action", state.spec.action_space)
+        self.spaces = by_name("obs", space) | by_name("action", state.spec.action_space)
 
     def __call__(self, *inputs: Any) -> list[Any]:
         """Of one row, in the order of `inputs` and of `outputs`."""
         given = dict(zip(self.inputs, inputs, strict=True))
-        parts = [given[name] for name in _named("obs", self.observation_space)]
+        parts = [given[name] for name in by_name("obs", self.observation_space)]
         obs = jax.tree.unflatten(jax.tree.structure(self.observation_space), parts)
         leaves, structure = jax.tree.flatten(self._first_memory)
         for number, index in enumerate(self._kept):
@@ -65,13 +73,13 @@ class NamedPolicy:
         return list(self.name_outputs(*self.policy.step(memory, obs, first=first)).values())
 
     def name_inputs(self, memory: Any, obs: Any, first: Any) -> Arrays:
-        named = _named("obs", obs)
+        named = by_name("obs", obs)
         if self._kept:
             named |= self._name_memory("memory", memory) | {"first": first}
         return named
 
     def name_outputs(self, memory: Any, action: Any) -> Arrays:
-        return _named("action", action) | self._name_memory("next_memory", memory)
+        return by_name("action", action) | self._name_memory("next_memory", memory)
 
     def _name_memory(self, prefix: str, memory: Any) -> Arrays:
         leaves = jax.tree.leaves(memory)
@@ -91,7 +99,7 @@ class NamedPolicy:
         return [index for index in range(size) if read[index]]
 
 
-def _named(name: str, tree: Any) -> Arrays:
+def by_name(name: str, tree: Any) -> Arrays:
     return {
         ".".join([name, *(jax.tree_util.keystr((key,), simple=True) for key in path)]): x
         for path, x in jax.tree.leaves_with_path(tree)
@@ -102,10 +110,10 @@ def _shape_of(x: Any) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(x.shape, array_dtype(x))
 
 
-def check_same(model: bytes, named: NamedPolicy, state: TrainState) -> None:
+def check_same(model: bytes, named: NamedPolicy) -> None:
     """Over a few steps of a batch in which episodes begin at different times."""
-    session, policy = _session(model), named.policy
-    observations = _observations(named.observation_space, state.normalizers.get("obs"))
+    session, policy = open_session(model), named.policy
+    observations = _observations(named.observation_space, named.moments)
     memory = policy.init_memory(_ROWS)
 
     def in_own_dtypes(arrays: Arrays) -> Arrays:
@@ -128,7 +136,7 @@ def check_same(model: bytes, named: NamedPolicy, state: TrainState) -> None:
     _compare([np.concatenate(rows) for rows in zip(*alone, strict=True)], named.outputs, expected)
 
 
-def _session(model: bytes) -> Any:
+def open_session(model: bytes) -> Any:
     # Otherwise onnxruntime reports its use to Microsoft. It reads this as it starts.
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     import onnxruntime

@@ -15,9 +15,10 @@ from PIL import Image
 from purerl.core import checks
 from purerl.core.agent import TrainState
 from purerl.core.config import Config
+from purerl.core.env import at_level
 from purerl.core.files import PathLike, as_path
 from purerl.envs.contract import CheckedEnv
-from purerl.envs.registry import checked_env
+from purerl.envs.registry import jax_env_of
 from purerl.experiment import disk
 from purerl.training.policy import make_policy
 from purerl.training.scheduled_agent import check_config, scheduled_agent
@@ -65,13 +66,14 @@ def render(
         fps: Steps shown in a second. By default the environment's `render_fps`, or 25.
     """
     check_config(cfg)
-    file, env = as_path("path", path), checked_env(cfg.env, cfg.env_options)
+    file, env = as_path("path", path), jax_env_of(cfg)
     _check_kind(cfg, env, file)
     key = jax.random.key(checks.whole(0)("seed", seed))
     greedy, max_steps = checks.flag("greedy", greedy), checks.count("max_steps", max_steps)
     fps = _fps("fps", min(getattr(env, "render_fps", 25), 50) if fps is None else fps)
     if state is None:
-        state = jax.jit(scheduled_agent(cfg, env.spec).init)(key)
+        state = jax.jit(scheduled_agent(cfg._for_acting(), env.spec).init)(key)
+    env = at_level(env, None if env.level_dtype is None else env.eval_level)
     states = _play(env, make_policy(cfg, state), key, greedy, max_steps)
 
     if (kind := file.suffix.lower()) == ".html":

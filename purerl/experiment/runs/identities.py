@@ -5,8 +5,11 @@ import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from purerl.agents.distill import DistillConfig
 from purerl.agents.imitation.demonstrations import digest_of_files
+from purerl.agents.imitation.teachers import digest_of_teacher
 from purerl.core.config import Config
+from purerl.core.env import unwrapped_id
 from purerl.core.fingerprint import fingerprint, named_files, named_paths
 from purerl.envs.ids import registration_of
 from purerl.envs.registry import env_of
@@ -40,7 +43,8 @@ def identify(cfg: Config) -> Identity:
     if algorithm_name(cfg) and not is_built_in(type(cfg)):
         data[ALGORITHM] = fingerprint(type(cfg))
     data["demonstrations"] = digest_of_files(getattr(cfg, "demonstrations", None))
-    if str(cfg.env).startswith("purerl/"):
+    data["teacher"] = digest_of_teacher(cfg.teacher) if isinstance(cfg, DistillConfig) else ""
+    if str(unwrapped_id(cfg.env)).startswith("purerl/"):
         data["env_options"] = getattr(env_of(cfg), "data_digest", "")
     for name, value in cfg.env_options.items():
         files = named_files(value)

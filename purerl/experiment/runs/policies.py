@@ -122,7 +122,7 @@ class SavedPolicies:
         check_config(cfg)
         item, lane = self._lanes[int(seed)]
         spec, seeds = spec_from(item.header["spec"]), item.header["seeds"]
-        fresh = fresh_state.eval_shape(spec, cfg)
+        fresh = fresh_state.eval_shape(spec, cfg._for_acting())
         shapes = {name: getattr(fresh, name) for name in ("params", "normalizers", "iteration")}
         policies = item.fill(
             with_seed_axis(shapes, len(seeds)),

@@ -108,7 +108,9 @@ def run_from(
             check_devices(cfg)  # A finished run opens anywhere.
         shapes = driver.shapes()
         driver.check_memory(copied=True)
-        warm = driver.team.from_leader(lambda: _warm_states(state, shapes[0].run.state, len(seeds)))
+        warm = driver.team.from_leader(
+            lambda: _warm_states(cfg, state, shapes[0].run.state, len(seeds))
+        )
         with Recorder(start) as recorder:
             if saved := recorder.open(shapes, is_warm=bool(warm)):
                 if saved.paused.run.state.iteration[0] >= cfg.num_iterations:
@@ -150,7 +152,7 @@ def _run_in_turn(
     driver = Driver([start.cfg], start.seeds, callback, progress)
     fresh = driver.shapes()[0].run.state
     driver.check_memory(copied=True)
-    warm = _warm_states(state, fresh, len(start.seeds))
+    warm = _warm_states(start.cfg, state, fresh, len(start.seeds))
     with claimed(start.folder, folders.RUN), each_from_the_start([start.cfg.env]):
         start.check()
         was_warm, turns = start.resumes_a_warm_start(), list(map(start.of_seed, start.seeds))
@@ -203,7 +205,7 @@ def _call_back(driver: Driver) -> BaseException | None:
     return None
 
 
-def _warm_states(state: Any, fresh: TrainState, seeds: int) -> list[TrainState]:
+def _warm_states(cfg: Config, state: Any, fresh: TrainState, seeds: int) -> list[TrainState]:
     if state is None:
         return []
     states = [state] * seeds
@@ -215,7 +217,7 @@ def _warm_states(state: Any, fresh: TrainState, seeds: int) -> list[TrainState]:
                 "one with jax.tree.map(lambda x: x[0], state)."
             )
         states = [take_lanes(state, lane % shape[0]) if shape else state for lane in range(seeds)]
-    return jax.device_put([as_warm_start(own, fresh) for own in states])
+    return jax.device_put([as_warm_start(own, fresh, cfg.warm_networks) for own in states])
 
 
 class DeferredSignals:

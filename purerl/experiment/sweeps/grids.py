@@ -16,7 +16,7 @@ from purerl.core.config import Config
 from purerl.core.fingerprint import fingerprint
 from purerl.core.frozen import Static
 from purerl.envs.hosts.live import is_host
-from purerl.envs.registry import checked_env
+from purerl.envs.registry import jax_env_of
 from purerl.experiment.configs.as_data import as_plain, describe, fingerprint_in, told_apart
 from purerl.experiment.configs.files import changed, field_name, naming
 from purerl.training.loop import start_run
@@ -98,7 +98,7 @@ def grid_points(cfg: Config, grid: Any, times: int = 1) -> list[Point]:
         with naming(f"At {point.label}"):
             points.append(point._replace(cfg=changed(cfg, changes)))
             if not is_host(points[-1].cfg.env):
-                checked_env(points[-1].cfg.env, points[-1].cfg.env_options)
+                jax_env_of(points[-1].cfg)
     return points
 
 
@@ -134,7 +134,7 @@ def _traces_its_options(by_env: list[list[Point]]) -> bool:
         traced = start_run.eval_shape(None, cfgs[0], jax.eval_shape(jax.random.key, 0), None)
     except (ValueError, TypeError):
         return False
-    return all(checked_env(cfg.env, cfg.env_options).spec == traced.run.state.spec for cfg in cfgs)
+    return all(jax_env_of(cfg).spec == traced.run.state.spec for cfg in cfgs)
 
 
 def _axes(grid: Any, within: str = "") -> dict[str, Any]:

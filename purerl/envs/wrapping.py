@@ -1,0 +1,148 @@
+"""Wrappers as entries of `env_options`: telling them from a suite's own, and putting them on."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from purerl.core import checks
+from purerl.core.env import Env, TimeStep, WrapperOption, at_level
+from purerl.envs import filters
+from purerl.envs.repeat import ActionRepeat
+
+FILTERS: dict[str, type[filters.Filter]] = {
+    kind.__name__: kind for kind in (filters.ActionDelay, filters.ObservationNoise, filters.History)
+}
+REPEAT, RANDOMIZE, ORDER = "ActionRepeat", "Randomize", "wrapper_order"
+_USUAL_ORDER = "ActionDelay", REPEAT, "ObservationNoise", "History"  # From the inside out.
+WRAPPER_OPTIONS = (*_USUAL_ORDER, RANDOMIZE, ORDER)
+
+Options = Mapping[str, Any]
+
+
+def check_wrapper_value(name: str, value: Any) -> Any:
+    own = {REPEAT: checks.count, RANDOMIZE: checks.mapping_of(_range, "{'gravity': (8, 12)}")}
+    return (own[name] if name in own else FILTERS[name].check)(name, value)
+
+
+def unfolded(env: Any, options: Options) -> tuple[Any, dict[str, Any]]:
+    """What is inside any of `purerl.wrappers`, and those as options. Given options come first."""
+    own: dict[str, Any] = {}
+    while isinstance(env, WrapperOption) and env._option not in own:
+        own, env = {env._option: env._value} | own, env._source
+    if (order := [x for x in own if x != RANDOMIZE]) != [x for x in _USUAL_ORDER if x in own]:
+        own[ORDER] = order
+    for name, value in options.items():
+        are_dicts = isinstance(value, Mapping) and isinstance(own.get(name), Mapping)
+        own[name] = {**own[name], **value} if are_dicts else value
+    return env, own
+
+
+def split_options(options: Options) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The environment's own, and the wrappers' from the inside out. One that is None is off."""
+    listed = checks.sequence_of(checks.anything, "['History']")(ORDER, options.get(ORDER, ()))
+    for name in (name for name in listed if name not in _USUAL_ORDER):
+        raise ValueError(f"{ORDER} has {name!r}. {checks.suggest(name, _USUAL_ORDER)}")
+    waiting = iter(dict.fromkeys(listed))
+    order = [next(waiting) if name in listed else name for name in _USUAL_ORDER] + [RANDOMIZE]
+    wrappers = {name: options[name] for name in order if options.get(name) is not None}
+    return {name: x for name, x in options.items() if name not in WRAPPER_OPTIONS}, wrappers
+
+
+def wrapped(make: Callable[..., Env], id: Any, options: Options) -> Env:
+    """`make(id, **its own options)`, within the wrappers that the others name."""
+    own, wrappers = split_options(options)
+    if RANDOMIZE in wrappers:
+        rest = {name: x for name, x in options.items() if name != RANDOMIZE}
+        return Randomized(lambda options: wrapped(make, id, options), rest, wrappers[RANDOMIZE])
+    env = make(id, **own)
+    for name, value in wrappers.items():
+        if name == REPEAT:
+            env = ActionRepeat(env, check_wrapper_value(name, value))
+        else:
+            env = filters.Filtered(env, FILTERS[name], value)
+    return env
+
+
+def option_at(options: Any, name: str) -> Any:
+    """Dots reach within dicts and lists. None if there is no such entry."""
+    if options is None:
+        return None
+    key, rest = _step_into(options, name)
+    found = options.get(key) if isinstance(options, Mapping) else options[key]
+    return option_at(found, rest) if rest else found
+
+
+def with_options(options: Any, values: Options) -> Any:
+    """A copy with those values, by names as `option_at` takes them."""
+    for name, value in values.items():
+        key, rest = _step_into(options, name)
+        options = dict(options) if isinstance(options, Mapping) else list(options)
+        options[key] = with_options(options[key], {rest: value}) if rest else value
+    return options
+
+
+def _step_into(options: Any, name: str) -> tuple[Any, str]:
+    """A key and the rest of the name. Keys may have dots of their own, as Playground's do."""
+    if not isinstance(options, Mapping):
+        index, _, rest = name.partition(".")
+        if not (isinstance(options, list | tuple) and index in map(str, range(len(options)))):
+            raise ValueError(f"The option {options!r} has no entry {name!r}; name it whole.")
+        return int(index), rest
+    starts = [key for key in options if name.startswith(f"{key}.") and name not in options]
+    return (starts[0], name[len(starts[0]) + 1 :]) if starts else (name, "")
+
+
+@contextlib.contextmanager
+def varying(what: str) -> Iterator[None]:
+    """Around building an environment from options that are traced."""
+    try:
+        yield
+    except (ValueError, TypeError) as error:
+        reason = str(error).strip().partition("\n")[0]
+        raise ValueError(
+            f"{what} varies within one compiled program, so the environment must take it as an "
+            f"array, and it may set no shape, bound or count. Vary another option. ({reason})"
+        ) from error
+
+
+def _range(name: str, bounds: Any) -> tuple[Any, Any]:
+    if (isinstance(bounds, list | tuple) or np.ndim(bounds)) and len(bounds) == 2:
+        low, high = (checks.finite(name, checks.array(name, x) * 1.0) for x in bounds)
+        shapes = {np.shape(low), np.shape(high)} - {()}
+        if len(shapes) <= 1 and (checks.is_traced((low, high)) or np.all(low <= high)):
+            return low, high
+    raise ValueError(f"{name} is {bounds!r}; give the lowest and the highest value, as (8, 12).")
+
+
+class Randomized(filters.Nesting):
+    """Builds its environment anew from each episode's options, and logs the single numbers."""
+
+    def __init__(self, make: Callable[[Options], Env], options: Options, ranges: Any) -> None:
+        self._make, self._options = make, options
+        self._ranges = dict(sorted(check_wrapper_value(RANDOMIZE, ranges).items()))
+        middles = {name: (low + high) / 2 for name, (low, high) in self._ranges.items()}
+        super().__init__(make(with_options(options, middles)))
+
+    def reset(self, key: jax.Array) -> tuple[Any, Any]:
+        key, *keys = jax.random.split(key, 1 + len(self._ranges))
+        drawn = {
+            name: jax.random.uniform(own, jnp.shape(low + high), jnp.float32, low, high)
+            for own, (name, (low, high)) in zip(keys, self._ranges.items(), strict=True)
+        }
+        state, obs = self._with(drawn).reset(key)
+        return (state, drawn), obs
+
+    def step(self, key: jax.Array, state: Any, action: jax.Array) -> tuple[Any, TimeStep]:
+        inner, drawn = state
+        inner, step = self._with(drawn).step(key, inner, action)
+        shown = {f"{RANDOMIZE}.{name}": x for name, x in drawn.items() if not x.ndim}
+        return (inner, drawn), step.replace(metrics={**step.metrics, **shown})
+
+    def _with(self, drawn: Options) -> Env:
+        with varying(f"Each of {RANDOMIZE}'s {', '.join(drawn)}"):
+            env = self._make(with_options(self._options, drawn))
+        return at_level(env, self.level if hasattr(self, "eval_level") else None)

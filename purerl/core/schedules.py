@@ -72,7 +72,7 @@ class MetricSchedule:
     def __post_init__(self) -> None:
         if not isinstance(self.metric, str):
             raise ValueError(f"MetricSchedule's metric is {self.metric!r}; give a metric's name.")
-        rules = {"start": checks.non_negative, "end": checks.non_negative, "stages": checks.count}
+        rules = {"start": checks.finite, "end": checks.finite, "stages": checks.count}
         _check_fields(
             self, threshold=checks.finite, retreat=checks.optional(checks.finite), **rules
         )

@@ -90,6 +90,17 @@ def play(env, steps, num_envs=1):
     return purerl.rollout(env, always([0.0]), KEY, steps, num_envs)
 
 
+def test_every_task_has_its_tuned_settings():
+    with pytest.warns(UserWarning, match="no equal"):
+        cfgs = {name: purerl.tuned_config(f"playground/{name}") for name in registry.ALL_ENVS}
+    go1, cheetah = cfgs["Go1JoystickFlatTerrain"], cfgs["CheetahRun"]
+    assert dict(go1.obs_groups) == {"actor": "state", "critic": "privileged_state"}
+    assert (go1.num_envs, go1.num_steps, go1.critic_hidden_sizes) == (8192, 20, (512, 256, 128))
+    assert (cheetah.num_steps, cheetah.num_epochs, cheetah.gamma) == (480, 16, 0.995)
+    assert not cheetah.obs_groups
+    assert not cfgs["BarkourJoystick"].obs_groups
+
+
 def test_cartpole_follows_mujoco_and_has_time_limits_final_observations_and_fresh_resets():
     env = purerl.make_env(CARTPOLE, episode_length=4)
     rows = jax.tree.map(lambda x: np.asarray(x)[:, 0], purerl.rollout(env, always([0.5]), KEY, 80))

@@ -100,6 +100,29 @@ def test_nothing_that_is_kept_changes_afterwards(env):
     np.testing.assert_array_equal(action, 0.25)
 
 
+def test_staggered_episodes_reach_their_limits_apart_except_in_an_evaluation(simulator):
+    id, options = simulator
+    with purerl.make_env(id, num_envs=NUM_ENVS, stagger_episodes=True, **options) as env:
+        limit_to(env, 20)
+        assert len(set(play(env, 20).truncated.argmax(0).tolist())) > 1
+        cfg = purerl.PPOConfig(env=env, num_envs=NUM_ENVS, hidden_sizes=(4,))
+        state = purerl.make_agent(cfg).init(jax.random.key(0))
+        assert purerl.evaluate(cfg, state, jax.random.key(0), 4).lengths.tolist() == [20] * 4
+
+
+def test_a_curriculum_changes_a_launched_task(env):
+    before = play(env, 1).reward
+    if hasattr(env.task, "reward_manager"):
+        for name in (manager := env.task.reward_manager).active_terms:
+            weight = 2 * manager.get_term_cfg(name).weight
+            env.set_options({f"task_config.rewards.{name}.weight": weight})
+        np.testing.assert_allclose(play(env, 1).reward, 2 * before, rtol=1e-5)
+    env.set_options({"task_config.episode_length_s": 1.99 * env.task.step_dt})
+    assert play(env, 2).truncated[1].all()
+    with pytest.raises(ValueError, match="read only at the launch"):
+        env.set_options({"task_config.sim.dt": 0.1})
+
+
 def test_a_seed_repeats_a_rollout(env):
     first, again, other = (play(env, LIMIT + 2, seed).obs for seed in (0, 0, 1))
     jax.tree.map(np.testing.assert_array_equal, first, again)

@@ -49,10 +49,12 @@ lint: $(READY)
 	$(BIN)/lint-imports
 
 # Copies run, so that no earlier run is resumed. At this size, compiling is most of the time.
-notebooks: $(READY)
+run_notebooks = NOTEBOOK_SCALE=0.02 JAX_DISABLE_MOST_OPTIMIZATIONS=1 PATH="$(abspath $1):$$PATH" \
+	$1/python -m pytest --timeout 600 --nbmake
+notebooks: $(READY) .venv-extras/.ready
 	rm -rf build/notebooks && mkdir -p build/notebooks && cp notebooks/*.ipynb build/notebooks
-	NOTEBOOK_SCALE=0.02 JAX_DISABLE_MOST_OPTIMIZATIONS=1 PATH="$(abspath $(BIN)):$$PATH" \
-		$(BIN)/python -m pytest -n 2 --timeout 600 --nbmake build/notebooks
+	$(call run_notebooks,$(BIN)) -n 2 build/notebooks --ignore build/notebooks/robot.ipynb
+	$(call run_notebooks,.venv-extras/bin) build/notebooks/robot.ipynb
 
 manual: $(READY)
 	$(BIN)/mkdocs build --strict

@@ -22,6 +22,8 @@ nav:
       - Register code, or write a loop: extending.md
       - Debug a run: debugging.md
       - Imitate an expert: imitation.md
+      - Add a curriculum or a bonus: curricula.md
+      - Train for a robot: robots.md
       - Use several devices: scaling.md
       - Export to ONNX: export.md
       - Come from another library: migrating.md

@@ -27,17 +27,19 @@ def trained(cfg, seeds):
     return [jax.tree.map(lambda x, lane=lane: x[lane], states) for lane in range(len(seeds))]
 
 
-def mountain_car(seeds):
-    """An episode that never reaches the flag returns -200."""
-    curriculum, rnd = map(purerl.preset, ("ppo-mountaincar-curriculum", "ppo-mountaincar-rnd"))
-    methods = {"PPO": rnd.replace(rnd_coef=None), "with a curriculum": curriculum, "with RND": rnd}
-    for name, cfg in methods.items():
-        played = [purerl.evaluate(cfg, state, KEY) for state in trained(cfg, seeds)]
-        yield {
-            "method": name,
-            "return": described([x.returns.mean() for x in played]),
-            "at the flag": described([(x.lengths < 200).mean() for x in played]),
-        }
+def with_and_without(preset, seeds, **off):
+    cfg = purerl.preset(preset)
+    for name, own in (("with", cfg), ("without", cfg.replace(**off))):
+        returns = [purerl.evaluate(own, x, KEY).returns.mean() for x in trained(own, seeds)]
+        yield {preset: name, "return": described(returns)}
+
+
+def curriculum(seeds):
+    return with_and_without("ppo-mountaincar-curriculum", seeds, schedules={})
+
+
+def rnd(seeds):
+    return with_and_without("ppo-deepsea-rnd", seeds, rnd_coef=None)
 
 
 def symmetry(seeds):
@@ -82,7 +84,7 @@ def kill(seeds):
 
 
 def main():
-    parts = {x.__name__: x for x in (mountain_car, symmetry, kill)}
+    parts = {x.__name__: x for x in (curriculum, kill, rnd, symmetry)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"default: {', '.join(parts)}")
     parser.add_argument("--seeds", type=int, nargs="+", default=[300, 301, 302])

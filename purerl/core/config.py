@@ -4,6 +4,7 @@ import contextlib
 import copy
 import dataclasses
 import inspect
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, ClassVar, Self
 
@@ -239,6 +240,13 @@ class Config(FrozenTree):
 
     def _check_schedule(self, name: str, schedule: Schedule) -> None:
         if name.startswith(OPTIONS):  # The option is looked for as the environment is made.
+            logs = min(self.num_logs, self.num_iterations)
+            if isinstance(schedule, MetricSchedule) and schedule.stages >= logs:
+                warnings.warn(
+                    f"schedules[{name!r}] has {schedule.stages} stages, and moves by one at each "
+                    f"of {logs} log points, so training cannot reach its end; raise num_logs.",
+                    stacklevel=4,
+                )
             return
         if name not in hyperparameters(self):
             known = [*hyperparameters(self), *(OPTIONS + option for option in self.env_options)]

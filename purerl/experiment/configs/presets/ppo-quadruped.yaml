@@ -2,7 +2,7 @@
 algorithm: ppo
 env: purerl/Quadruped
 env_options:
-  push: 1.0
+  push: 0.7
   Randomize: {friction: [0.4, 1.2], payload: [-1.0, 3.0], motor_strength: [0.8, 1.2]}
 obs_groups: {actor: [command, privileged, sensors]}
 total_timesteps: 1_228_800

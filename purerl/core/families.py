@@ -123,6 +123,12 @@ class OnPolicyConfig(PolicyConfig):
         super().__post_init__()
         if self.critic_epochs and self.adapt_rate_by == "minibatch":
             raise ValueError("critic_epochs is set, and adapt_rate_by is 'minibatch'; keep one.")
+        if self.critic_warmup >= self.total_timesteps:
+            warnings.warn(
+                f"critic_warmup is {self.critic_warmup:,}, so in this run of "
+                f"{self.total_timesteps:,} steps the actor will not learn; lower it.",
+                stacklevel=3,
+            )
         coef = self.mirror_loss_coef
         if self.mirror is None and not checks.is_traced(coef) and np.any(coef):
             raise ValueError(f"mirror_loss_coef is {coef}, and mirror is None; give its maps.")

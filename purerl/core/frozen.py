@@ -257,6 +257,9 @@ def _with_entry(tree: Any, where: str, path: list[str], value: Any) -> Any:
     key, *rest = path
     if isinstance(tree, Mapping):
         return {**tree, key: _with_entry(tree.get(key, {}), f"{where}.{key}", rest, value)}
+    if isinstance(tree, list | tuple) and key in map(str, range(len(tree))):
+        entry = _with_entry(tree[int(key)], f"{where}.{key}", rest, value)
+        return [*tree[: int(key)], entry, *tree[int(key) + 1 :]]
     if not dataclasses.is_dataclass(tree) or isinstance(tree, type):
         raise ValueError(f"{where} has no entry {key!r}, as it is not a dict; set {where} whole.")
     if key not in (names := [field.name for field in dataclasses.fields(tree)]):

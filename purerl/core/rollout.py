@@ -33,7 +33,7 @@ MEMORY = "agent_memory"
 METRICS = "env_metrics"
 
 # The part of the reward that pays for exploring.
-BONUS = "bonus"
+BONUS = "rnd_bonus"
 
 # In a dict, the observation that an action answers, as it was before any noise or history.
 PLAIN_OBS = "plain_obs"

@@ -11,6 +11,9 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from purerl.core import checks
 
+MASK = "action_mask"
+"""The entry of an observation that says which actions are allowed."""
+
 # Suites write "no bound" as the largest float32.
 _UNBOUNDED = 1e30
 

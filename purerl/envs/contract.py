@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from purerl.core import checks, spaces
 from purerl.core.config import check_obs_groups
 from purerl.core.env import Env, EnvSpec, HostEnv, TimeStep, Wrapper
-from purerl.core.rollout import METRICS, STANDARD_FIELDS
+from purerl.core.rollout import METRICS, PLAIN_OBS, STANDARD_FIELDS
 from purerl.core.spaces import ActionSpace, ObservationSpace, Space
 from purerl.fast.keys import is_key, light_key, standard_key
 
@@ -113,6 +113,10 @@ class CheckedEnv(Wrapper):
                 raise ValueError(f"{where} gives {field} as {describe(value)}; give one number.")
             return jnp.asarray(value).reshape(()).astype(dtype)
 
+        extras = _extras(where, timestep.extras)
+        is_users = not type(self.env).__module__.startswith("purerl.")
+        if is_users and isinstance(extras.get(PLAIN_OBS), dict):
+            del extras[PLAIN_OBS]  # It lacks whatever the user's wrapper does to observations.
         metrics, next_level = _metrics(where, timestep.metrics), timestep.next_level
         if next_level is not None:
             next_level = scalar("next_level", jnp.asarray(next_level).dtype)
@@ -122,7 +126,7 @@ class CheckedEnv(Wrapper):
             reward=scalar("reward", jnp.float32),
             terminated=scalar("terminated", bool),
             truncated=scalar("truncated", bool),
-            extras=_extras(where, timestep.extras),
+            extras=extras,
             duration=None if timestep.duration is None else scalar("duration", jnp.int32),
             metrics=metrics,
             next_level=next_level,
@@ -169,7 +173,17 @@ def _level_dtype(env: Any, next_level: Any) -> Any:
         )
     if next_level is not None and not is_declared:
         raise ValueError(f"{name}.step gives a next_level; give it a level and an eval_level too.")
-    return None if next_level is None else jnp.result_type(next_level.dtype, env.level)
+    if next_level is None:
+        return None
+    layer = env
+    while isinstance(layer, Env):
+        if own := vars(layer).keys() & {"reset", "step"}:
+            raise ValueError(
+                f"{type(layer).__name__} has levels and sets its own {min(own)}, which would not "
+                "see them; define it as a method. purerl compiles it."
+            )
+        layer = layer.env if isinstance(layer, Wrapper) else None
+    return jnp.result_type(next_level.dtype, env.level)
 
 
 def _score(env: str, score: Any, metrics: Mapping[str, Any]) -> str | None:

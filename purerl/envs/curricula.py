@@ -14,7 +14,7 @@ from purerl.core import checks
 from purerl.core.agent import Metrics
 from purerl.core.config import Config
 from purerl.core.schedules import OPTIONS, CosineSchedule, LinearSchedule, MetricSchedule, Schedule
-from purerl.envs.wrapping import RANDOMIZE, option_at, unfolded, with_options
+from purerl.envs.wrapping import COUNTED, RANDOMIZE, option_at, unfolded, with_options
 
 Stages = dict[str, jax.Array] | None
 
@@ -123,6 +123,8 @@ def next_stages(cfg: Config, stages: Stages, metrics: Mapping[str, Any]) -> Stag
 def _request(cfg: Config, factor_of: Callable[[str, Schedule], Any]) -> tuple[Any, dict[str, Any]]:
     id, options = unfolded(cfg.env, cfg.env_options)
     for name, schedule in option_schedules(cfg).items():
+        if name.partition(".")[0] in COUNTED:
+            raise ValueError(f"schedules has {OPTIONS + name!r}, which counts steps; leave it out.")
         value = option_at(options, name)
         leaves = jax.tree.leaves(value)
         if not leaves or not all(type(x) in (int, float) or checks.is_array(x) for x in leaves):

@@ -14,9 +14,8 @@ import numpy as np
 from purerl.core import checks, spaces
 from purerl.core.env import Env, TimeStep, Wrapper
 from purerl.core.rollout import PLAIN_OBS
-from purerl.core.spaces import Box, MultiDiscrete, Space
+from purerl.core.spaces import MASK, Box, MultiDiscrete, Space
 from purerl.envs.contract import checked
-from purerl.networks.observations import MASK
 
 MAX_STEPS = 10_000  # Of a history or a delay.
 

@@ -12,9 +12,8 @@ from flax import struct
 from purerl.core import checks
 from purerl.core.env import Env, TimeStep, Wrapper
 from purerl.core.rollout import FEATURES, FEATURES_VALID, PLAIN_OBS, STEP_REWARDS
-from purerl.core.spaces import Box, Discrete, Space, array_dtype
+from purerl.core.spaces import MASK, Box, Discrete, Space, array_dtype
 from purerl.envs.contract import checked
-from purerl.networks.observations import MASK
 
 
 class OptionsState(struct.PyTreeNode):

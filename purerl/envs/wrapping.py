@@ -18,21 +18,23 @@ FILTERS: dict[str, type[filters.Filter]] = {
 }
 REPEAT, RANDOMIZE, ORDER = "ActionRepeat", "Randomize", "wrapper_order"
 _USUAL_ORDER = "ActionDelay", REPEAT, "ObservationNoise", "History"  # From the inside out.
+COUNTED = "ActionDelay", REPEAT, "History"
 WRAPPER_OPTIONS = (*_USUAL_ORDER, RANDOMIZE, ORDER)
 
 Options = Mapping[str, Any]
 
 
 def check_wrapper_value(name: str, value: Any) -> Any:
-    own = {REPEAT: checks.count, RANDOMIZE: checks.mapping_of(_range, "{'gravity': (8, 12)}")}
+    own = {REPEAT: checks.count, RANDOMIZE: _ranges}
     return (own[name] if name in own else FILTERS[name].check)(name, value)
 
 
 def unfolded(env: Any, options: Options) -> tuple[Any, dict[str, Any]]:
     """What is inside any of `purerl.wrappers`, and those as options. Given options come first."""
     own: dict[str, Any] = {}
-    while isinstance(env, WrapperOption) and env._option not in own:
-        own, env = {env._option: env._value} | own, env._source
+    while isinstance(env, WrapperOption) and (env._option not in own or env._option == RANDOMIZE):
+        value = {**env._value, **own[RANDOMIZE]} if env._option in own else env._value
+        own, env = {env._option: None} | own | {env._option: value}, env._source
     if (order := [x for x in own if x != RANDOMIZE]) != [x for x in _USUAL_ORDER if x in own]:
         own[ORDER] = order
     for name, value in options.items():
@@ -56,15 +58,33 @@ def wrapped(make: Callable[..., Env], id: Any, options: Options) -> Env:
     """`make(id, **its own options)`, within the wrappers that the others name."""
     own, wrappers = split_options(options)
     if RANDOMIZE in wrappers:
+        if isinstance(id, Env):
+            raise ValueError(
+                f"{RANDOMIZE} builds env anew from its options, and env is a finished "
+                f"{type(id).__name__}; give its class an id with purerl.register_env."
+            )
         rest = {name: x for name, x in options.items() if name != RANDOMIZE}
         return Randomized(lambda options: wrapped(make, id, options), rest, wrappers[RANDOMIZE])
-    env = make(id, **own)
+    with hinting(own):
+        env = make(id, **own)
     for name, value in wrappers.items():
         if name == REPEAT:
             env = ActionRepeat(env, check_wrapper_value(name, value))
         else:
             env = filters.Filtered(env, FILTERS[name], value)
     return env
+
+
+@contextlib.contextmanager
+def hinting(options: Options) -> Iterator[None]:
+    """Around building an environment, which may refuse an option that was meant as a wrapper."""
+    try:
+        yield
+    except ValueError as error:
+        for name in WRAPPER_OPTIONS:
+            if any(x.replace("_", "").lower() == name.lower() and x in str(error) for x in options):
+                raise ValueError(f"{error} The wrapper is spelt {name}.") from None
+        raise
 
 
 def option_at(options: Any, name: str) -> Any:
@@ -81,6 +101,8 @@ def with_options(options: Any, values: Options) -> Any:
     for name, value in values.items():
         key, rest = _step_into(options, name)
         options = dict(options) if isinstance(options, Mapping) else list(options)
+        if rest and isinstance(options, dict) and options.get(key) is None:
+            options[key] = {}
         options[key] = with_options(options[key], {rest: value}) if rest else value
     return options
 
@@ -92,7 +114,11 @@ def _step_into(options: Any, name: str) -> tuple[Any, str]:
         if not (isinstance(options, list | tuple) and index in map(str, range(len(options)))):
             raise ValueError(f"The option {options!r} has no entry {name!r}; name it whole.")
         return int(index), rest
-    starts = [key for key in options if name.startswith(f"{key}.") and name not in options]
+    starts = [
+        key
+        for key in (*options, *WRAPPER_OPTIONS)
+        if name.startswith(f"{key}.") and name not in options
+    ]
     return (starts[0], name[len(starts[0]) + 1 :]) if starts else (name, "")
 
 
@@ -109,6 +135,17 @@ def varying(what: str) -> Iterator[None]:
         ) from error
 
 
+def _ranges(name: str, value: Any) -> dict[str, Any]:
+    """One that is None is off."""
+    given = checks.mapping_of(checks.optional(_range), "{'gravity': (8, 12)}")(name, value)
+    for option in (x for x in given if x.partition(".")[0] in COUNTED):
+        raise ValueError(
+            f"{name} has {option!r}, which counts steps; only a delay can be drawn, as "
+            "ActionDelay: [0, 2]."
+        )
+    return {option: given[option] for option in sorted(given) if given[option] is not None}
+
+
 def _range(name: str, bounds: Any) -> tuple[Any, Any]:
     if (isinstance(bounds, list | tuple) or np.ndim(bounds)) and len(bounds) == 2:
         low, high = (checks.finite(name, checks.array(name, x) * 1.0) for x in bounds)
@@ -123,9 +160,15 @@ class Randomized(filters.Nesting):
 
     def __init__(self, make: Callable[[Options], Env], options: Options, ranges: Any) -> None:
         self._make, self._options = make, options
-        self._ranges = dict(sorted(check_wrapper_value(RANDOMIZE, ranges).items()))
-        middles = {name: (low + high) / 2 for name, (low, high) in self._ranges.items()}
-        super().__init__(make(with_options(options, middles)))
+        self._ranges = _ranges(RANDOMIZE, ranges)
+        for name in (name for name in self._ranges if option_at(options, name) is not None):
+            raise ValueError(
+                f"env_options has {name}, and {RANDOMIZE} also draws it; keep one. To turn the "
+                f"draw off, set {RANDOMIZE}.{name} to null."
+            )
+        for end in (0, 1):  # The environment's own checks see no traced value.
+            env = make(with_options(options, {name: x[end] for name, x in self._ranges.items()}))
+        super().__init__(env)
 
     def reset(self, key: jax.Array) -> tuple[Any, Any]:
         key, *keys = jax.random.split(key, 1 + len(self._ranges))

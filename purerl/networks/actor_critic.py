@@ -180,12 +180,18 @@ class Actor(Networks):
 
         return policy.log_prob(jax.tree.map(as_draw, self.spec.action_space, action))
 
+    def init(self, key: jax.Array) -> Params:
+        return self._with_initial_deviation(super().init(key))
+
     def warm_start(self, state: TrainState) -> TrainState:
         """An agent's `warm_start`: a config's `initial_deviation` replaces the one it brings."""
-        actor = state.params["actor"]
-        if self._initial is None or not (first := self._first_deviation()).keys() <= actor.keys():
-            return state
-        return state.replace(params=state.params | {"actor": actor | first})
+        return state.replace(params=self._with_initial_deviation(state.params))
+
+    def _with_initial_deviation(self, params: Params) -> Params:
+        """A module that returns a distribution has its own."""
+        first = {} if self._initial is None else self._deviation_params(self._initial)
+        own = {name: x for name, x in first.items() if name in params["actor"]}
+        return params | {"actor": params["actor"] | own}
 
     def _look(self, features: Features) -> Any:
         """The actor's output. A recurrent critic must see each observation too."""
@@ -215,7 +221,7 @@ class Actor(Networks):
         elif self._form == "plain":
             log_deviation = jnp.log(jnp.maximum(params["deviation"], _LEAST_PLAIN))
         elif self._form == "state":
-            start = jnp.log(jnp.expm1(1.0 if self._initial is None else self._initial))
+            start = jax.lax.stop_gradient(params["deviation_offset"])
             deviation = jax.nn.softplus(output[mean.size :].reshape(shape) + start)
             log_deviation = jnp.log(deviation + _LEAST_BY_STATE)
         else:
@@ -223,11 +229,13 @@ class Actor(Networks):
         gaussian = Gaussian(mean, log_deviation)
         return Squashed(gaussian) if self._is_squashed else gaussian
 
-    def _first_deviation(self) -> Params:
-        if self._box is None or self._form not in ("log", "plain"):
+    def _deviation_params(self, deviation: Any) -> Params:
+        if self._box is None or self._form is None:
             return {}
-        first = jnp.full(self._box.shape, 1 if self._initial is None else self._initial, "float32")
-        return {"log_deviation": jnp.log(first)} if self._form == "log" else {"deviation": first}
+        x = jnp.full(self._box.shape, deviation, jnp.float32)
+        if self._form == "state":  # Among the parameters, so that a warm start keeps it.
+            return {"deviation_offset": x + jnp.log(-jnp.expm1(-x))}
+        return {"log_deviation": jnp.log(x)} if self._form == "log" else {"deviation": x}
 
     def _check_actor(self, output: Any) -> Params | None:
         returns, space = f"networks['actor'] returns {describe(output)}", self.spec.action_space
@@ -243,7 +251,7 @@ class Actor(Networks):
                 "or a distrax distribution over one action."
             )
         if checks.is_array(output):
-            return self._first_deviation()
+            return self._deviation_params(1)
         policy = FromDistrax(output)
         try:
             policy.entropy(policy.mode())
@@ -254,11 +262,11 @@ class Actor(Networks):
             ) from None
         if self.view.has_mask and np.size(getattr(output, "logits", ())) != self._size:
             raise ValueError(f"{returns}, which cannot be masked; return {self._size} logits.")
-        is_set = self._form not in (None, "log") or self._initial is not None or self._is_squashed
+        is_set = self._form not in (None, "log") or self._is_squashed
         if self._deviation is not None or is_set:
             raise ValueError(
                 f"{returns}, which has its own deviation; return means, or leave out "
-                "fixed_deviation, initial_deviation, deviation_form and squash_actions."
+                "fixed_deviation, deviation_form and squash_actions."
             )
         return None
 

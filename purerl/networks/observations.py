@@ -10,11 +10,9 @@ import jax.numpy as jnp
 from purerl.core import checks
 from purerl.core.config import Config
 from purerl.core.env import EnvSpec
-from purerl.core.spaces import Box, Discrete, ObservationSpace, Space, entries
+from purerl.core.spaces import MASK, Box, Discrete, ObservationSpace, Space, entries
 from purerl.core.standard_spaces import split_action
 from purerl.ops.moments import Moments
-
-MASK = "action_mask"
 
 
 def network_input(space: ObservationSpace, moments: Any, obs: Any) -> Any:

@@ -9,12 +9,10 @@ import numpy as np
 
 from purerl.core import checks, spaces
 from purerl.core.env import EnvSpec
-from purerl.core.spaces import Box, Discrete
+from purerl.core.spaces import MASK, Box, Discrete
 from purerl.ops.actions import from_env_units, unclipped_env_units
 
 Map = Callable[[Any], Any]
-
-_MASK = "action_mask"
 
 
 class Mirror:
@@ -33,8 +31,8 @@ class Mirror:
             )
         self.action = _map("mirror['action']", maps["action"], self._actions)
         space, of_obs = spec.observation_space, maps["obs"]
-        if isinstance(space, Mapping) and _MASK in space and isinstance(of_obs, Mapping):
-            of_obs = {_MASK: lambda mask: jax.tree.map(self.by_action, mask), **of_obs}
+        if isinstance(space, Mapping) and MASK in space and isinstance(of_obs, Mapping):
+            of_obs = {MASK: lambda mask: jax.tree.map(self.by_action, mask), **of_obs}
         self.obs = _map("mirror['obs']", of_obs, space)
 
     def draw(self, x: jax.Array) -> jax.Array:

@@ -19,10 +19,12 @@ from purerl.envs.contract import CheckedEnv
 from purerl.envs.curricula import (
     final_request,
     logged_options,
+    scheduled_values,
     with_fixed_options,
 )
 from purerl.envs.hosts.contract import CheckedHost
 from purerl.envs.hosts.live import MAX_NAMES, check_not_traced
+from purerl.envs.ids import is_under_isaac_sim
 from purerl.envs.registry import described_env, env_of, open_env, options_for
 from purerl.envs.wrapping import with_options
 from purerl.fast.loops import while_at_most
@@ -103,6 +105,8 @@ def evaluate(
     else:
         check_not_traced((cfg, state, key))
         host = cast(CheckedHost, open_env(id, options, cfg.num_envs))
+        if is_under_isaac_sim(id) and env is None:  # It is as a run left it.
+            host.env.set_options(scheduled_values(cfg, options))
         played = play_on_host(host, episodes, greedy, cfg, state, key)
     used = {name: jnp.full(episodes, x) for name, x in logged_options(cfg, options).items()}
     return played._replace(extras=played.extras | used)

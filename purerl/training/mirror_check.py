@@ -26,6 +26,7 @@ from purerl.envs.curricula import final_request
 from purerl.envs.hosts.contract import CheckedHost
 from purerl.envs.ids import is_under_isaac_sim
 from purerl.envs.registry import open_env
+from purerl.envs.wrapping import RANDOMIZE
 from purerl.learning.preprocessing import screen
 from purerl.networks.observations import network_input
 from purerl.ops.mirror import Mirror
@@ -35,6 +36,7 @@ _ENVS, _STEPS = 64, 64
 _MAX_INPUTS, _RANDOM_FEATURES = 2048, 256
 # What one model may lose against two: a share of the variance, and a share of their own error.
 _OF_VARIANCE, _OF_ERROR = 0.01, 0.5
+_HIDING = "ActionDelay", "ObservationNoise"
 _MAX_SHIFT = 10  # Of a mean, in standard deviations.
 _REMEDY = "Correct the maps, or if the task is only nearly symmetric, set check_mirror=False."
 
@@ -44,7 +46,12 @@ def check_mirror(cfg: Config, env: CheckedEnv | CheckedHost) -> None:
     if not isinstance(cfg, OnPolicyConfig) or cfg.mirror is None or not cfg.check_mirror:
         return
     id, options = final_request(cfg)
+    # A late action or noise would hide what a step does.
+    options = {name: x for name, x in options.items() if name not in _HIDING}
+    if ranges := options.get(RANDOMIZE):
+        options[RANDOMIZE] = {k: x for k, x in ranges.items() if not k.startswith(_HIDING)}
     if checks.is_traced(options):
+        warnings.warn("mirror is not checked, since env_options are traced.", stacklevel=1)
         return
     if isinstance(env, CheckedHost) and (not isinstance(id, str) or is_under_isaac_sim(id)):
         warnings.warn(
@@ -59,12 +66,13 @@ def check_mirror(cfg: Config, env: CheckedEnv | CheckedHost) -> None:
 
 @functools.lru_cache(maxsize=16)
 def _check(request: Static, num_envs: int, env: Any, contents: str) -> None:
+    """The last two tell the cache when the environment or a map's code has changed."""
     id, options, maps = request.value
-    spec = standard_spec(env.spec)
-    mirror, opened = Mirror(maps, spec), open_env(id, options, num_envs)
+    opened = open_env(id, options, num_envs)
+    mirror = Mirror(maps, spec := standard_spec(opened.spec))
     num_envs = num_envs if isinstance(opened, CheckedHost) else _ENVS
     steps = max(_STEPS, _ENVS * _STEPS // num_envs)
-    actions: Any = env.spec.action_space
+    actions: Any = opened.spec.action_space
     rows = rollout_in(
         opened, lambda _, key: actions.sample(key), jax.random.key(0), steps, num_envs
     )

@@ -11,10 +11,10 @@ from purerl.core import checks
 from purerl.core.agent import TrainState, check_single
 from purerl.core.config import Config
 from purerl.core.rollout import MEMORY, Row
-from purerl.core.spaces import Box, Space, array_dtype, as_arrays, as_numpy, check_within
+from purerl.core.spaces import MASK, Box, Space, array_dtype, as_arrays, as_numpy, check_within
 from purerl.core.standard_spaces import standard_spec
 from purerl.envs.hosts.live import is_host
-from purerl.networks.observations import MASK, View, batch_shape
+from purerl.networks.observations import View, batch_shape
 from purerl.training.programs import program
 from purerl.training.scheduled_agent import check_config, fresh_state, scheduled_agent
 from purerl.training.states import check_fit, check_shapes

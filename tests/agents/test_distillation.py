@@ -85,6 +85,21 @@ def test_a_teacher_remembers_across_rollouts_and_sees_no_noise():
     assert miss(cfg) < 0.07
 
 
+def test_a_teacher_sees_what_a_users_wrapper_makes_of_observations():
+    class Blind(purerl.Wrapper):
+        def reset(self, key):
+            state, obs = self.env.reset(key)
+            return state, jax.tree.map(jnp.zeros_like, obs)
+
+        def step(self, key, state, action):
+            state, step = self.env.step(key, state, action)
+            return state, step.replace(obs=jax.tree.map(jnp.zeros_like, step.obs))
+
+    cfg = student(Blind(ObservationNoise("tests/Hint", 0.1)), expert(), learning_rate=0)
+    agent, state, rollout = start(cfg)
+    assert jax.jit(agent.update)(state, rollout, KEY)[1]["loss"] == 0
+
+
 def test_the_loss_is_the_error_of_the_mean_on_the_policys_scale():
     for kind, factor in (("squared", 1), ("huber", 0.5)):
         cfg = student("tests/Hint", expert(), learning_rate=0, distill_loss=kind)

@@ -12,7 +12,7 @@ KEY = jax.random.key(0)
 
 
 class Echo(purerl.Env):
-    """Observes its steps, the action that arrived and its `gain`, and pays the action times that."""
+    """Observes its steps, the action that arrived and its `gain`, and pays their product."""
 
     observation_space = purerl.Box(-np.inf, np.inf, (3,))
     action_space = purerl.Box(-9.0, 9.0, ())
@@ -117,6 +117,20 @@ def test_a_random_option_holds_for_an_episode_and_is_logged():
     np.testing.assert_array_equal(rows["env_metrics"]["Randomize.gain"], rows.reward)
 
 
+def test_ranges_join_and_can_be_changed_by_dotted_names():
+    inner = Randomize("purerl/Quadruped", {"friction": (0.5, 0.5)})
+    env = Randomize(inner, {"payload": (2, 2), "ObservationNoise.command": (0, 0)})
+    assert env.reset(KEY)[1]["privileged"][4:6].tolist() == [0.5, 2]
+    changes = {"env_options.Randomize.payload.1": 5.0, "env_options.Randomize.friction": None}
+    loaded = purerl.load_config({"preset": "ppo-quadruped"} | changes)
+    for cfg in (loaded, purerl.preset("ppo-quadruped").replace(**changes)):
+        assert cfg.env_options["Randomize"]["payload"] == [-1, 5]
+    assert (
+        purerl.make_env(cfg.env, friction=0.25, **cfg.env_options).reset(KEY)[1]["privileged"][4]
+        == 0.25
+    )
+
+
 def test_wrappers_reach_the_entries_that_they_name():
     env = History(ObservationNoise("purerl/Quadruped", {"sensors": 1.0}), {"command": 2})
     obs = jax.jit(env.reset)(KEY)[1]
@@ -158,7 +172,12 @@ def test_a_sweep_reaches_a_wrappers_value(tmp_path):
         (lambda: ObservationNoise(Matching(), 1), "reaches nothing"),
         (lambda: Randomize("tests/Echo", {"gain": 3}), "lowest and the highest"),
         (lambda: Randomize("tests/Echo", {"gian": (0, 1)}), "Its env_options are: gain"),
-        (lambda: Randomize("tests/Echo", {"History": (2, 4)}), "History varies within one"),
+        (lambda: Randomize("tests/Echo", {"History": (2, 4)}), "counts steps"),
+        (lambda: Randomize("gymnax/Pendulum-v1", {"max_torque": (1, 2)}), "varies within one"),
+        (lambda: Randomize("purerl/Quadruped", {"friction": (-1, 2)}), "friction is -1"),
+        (lambda: Randomize(Counter(), {"limit": (1, 2)}), "register_env"),
+        (lambda: purerl.make_env("tests/Echo", gain=2.0, Randomize={"gain": (0, 1)}), "keep one"),
+        (lambda: purerl.make_env("tests/Echo", history=2), "spelt History"),
         (lambda: ActionRepeat("gymnasium/Echo-v0", 2), "needs an environment in JAX"),
     ],
 )

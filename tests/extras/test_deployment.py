@@ -94,3 +94,15 @@ def test_what_a_file_cannot_do_is_named(tmp_path):
     path.write_bytes(path.read_bytes()[:200])
     with pytest.raises(ValueError, match="is damaged"):
         purerl.load_onnx(path)
+
+
+def test_a_file_keeps_its_wrappers_and_names_a_schedule_that_was_lost(tmp_path):
+    options = {"g": 9.0, "ActionRepeat": 2, "Randomize": {"m": (1.0, 2.0)}}
+    cfg = tiny("gymnax/Pendulum-v1", env_options=options, schedules={"env_options.g": abs})
+    purerl.save(cfg, lively(cfg), tmp_path / "run")
+    path = purerl.export_onnx(*purerl.load(tmp_path / "run"), tmp_path / "policy.onnx")
+    with pytest.warns(UserWarning, match="options g,"):
+        loaded = purerl.load_onnx(path, purerl.make_env("purerl/Pendulum"))[0]
+    assert dict(loaded.env_options) == {"ActionRepeat": 2}
+    loaded = purerl.load_onnx(path, env_options={"g": 1.0, "m": 5.0})[0]
+    assert dict(loaded.env_options) == {"ActionRepeat": 2, "g": 1, "m": 5, "Randomize": None}

@@ -45,3 +45,16 @@ def test_each_form_of_deviation_starts_as_asked_and_learns(fields):
     assert start(cfg)[2]["raw_action"].std() == pytest.approx(0.4, abs=0.04)
     action = purerl.make_policy(cfg, purerl.make_train(cfg)(KEY).state)(np.zeros(1))
     assert action.tolist() == pytest.approx([3, -15], rel=0.04)
+
+
+@pytest.mark.parametrize("form", [slow("log"), "state"])
+def test_the_first_deviation_can_be_vmapped_and_a_warm_start_keeps_it(form):
+    cfg = tiny(Aim(), deviation_form=form)
+
+    def spread(deviation):
+        state = purerl.make_agent(cfg.replace(initial_deviation=deviation)).init(KEY)
+        policy = purerl.make_policy(cfg, purerl.make_train(cfg).init(KEY, state).state)
+        return policy(jnp.zeros((2000, 1)), KEY)[:, 0].std() / 2
+
+    found = jax.jit(jax.vmap(spread))(jnp.array([0.05, 0.2]))
+    np.testing.assert_allclose(found, [0.05, 0.2], rtol=0.07)

@@ -5,7 +5,7 @@ import pytest
 
 import purerl
 from purerl.envs.tasks.quadruped import Quadruped
-from purerl.wrappers import History, ObservationNoise
+from purerl.wrappers import ActionDelay, History, ObservationNoise
 from tests.probes import slow, start, tiny
 
 KEY = jax.random.key(0)
@@ -45,6 +45,11 @@ def test_right_maps_pass_also_within_a_trace(env, mirror):
     ("env", "mirror", "message"),
     [
         ("purerl/CartPole", CARTPOLE | {"action": {}}, r"mirror image of obs\[[13]\]"),
+        slow(
+            ActionDelay(ObservationNoise("purerl/Pendulum", 1), 2),
+            PENDULUM | {"action": {}},
+            "no symmetry",
+        ),
         ("purerl/Pendulum", PENDULUM | {"obs": {"order": [1, 2, 0]}}, "twice"),
         ("purerl/Pendulum", PENDULUM | {"obs": {"order": [0, 0, 1]}}, "each of 0 to 2 once"),
         ("purerl/Pendulum", PENDULUM | {"obs": {"signs": [1, -1]}}, "each of the 3"),

@@ -158,6 +158,11 @@ def test_files_and_dotted_names_give_an_options_schedule():
     assert cfg.replace(**{f"schedules.{GAIN}.end": 3}).schedules[GAIN].end == 3
 
 
+def jitted(env):
+    env.step = jax.jit(env.step)
+    return env
+
+
 class Forgetful(purerl.Wrapper):
     def step(self, key, state, action):
         state, step = self.env.step(key, state, action)
@@ -172,8 +177,9 @@ class Forgetful(purerl.Wrapper):
         (lambda: scheduled("tests/HostWage", purerl.MetricSchedule("sucess", 1)), "not logged"),
         (lambda: tiny("x", schedules={"gamma": purerl.MetricSchedule("loss", 1)}), "as only"),
         (lambda: tiny("x", env_options={"gain": 1}, schedules={"gain": abs}), f"mean '{GAIN}'"),
-        (lambda: tiny(History("tests/Wage", 2), schedules={"env_options.History": abs}), "varies"),
+        (lambda: tiny(History("tests/Wage", 2), schedules={"env_options.History": abs}), "counts"),
         (lambda: tiny(Forgetful(Stairs())), "gives no next_level"),
+        (lambda: tiny(jitted(Stairs())), "sets its own step"),
     ],
 )
 def test_a_wrong_curriculum_is_refused_before_training(make, message):

@@ -15,9 +15,9 @@ from purerl.agents.imitation.rows import RowReader
 from purerl.core.config import Config
 from purerl.core.env import EnvSpec
 from purerl.core.rollout import DEMONSTRATIONS, FEATURES, FEATURES_VALID, Rollout
-from purerl.core.spaces import Box, Space
+from purerl.core.spaces import MASK, Box, Space
 from purerl.core.standard_spaces import to_standard_action, to_standard_obs
-from purerl.networks.observations import MASK, network_input
+from purerl.networks.observations import network_input
 from purerl.ops.bad_numbers import finite_rows
 
 _SAMPLE_SIZE = 251  # Of a function's rows, to check. A prime, which no axis of a space resembles.

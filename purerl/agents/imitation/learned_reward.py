@@ -11,9 +11,9 @@ from purerl.agents.ppo import policy_gradient
 from purerl.core import checks
 from purerl.core.agent import Agent, Metrics, TrainState
 from purerl.core.rollout import BONUS, Rollout
+from purerl.core.spaces import MASK
 from purerl.learning.learner import Learner
 from purerl.networks.actor_critic import ActorCritic
-from purerl.networks.observations import MASK
 from purerl.ops.objectives import discounted_count, discounted_sum
 
 _LONGEST_HORIZON = 1000  # In steps, for a gamma of 1 or nearly so.

@@ -21,8 +21,7 @@ from purerl.agents.imitation.episodes import (
 from purerl.agents.imitation.records import ACTION, OBS, all_stacked, stacked
 from purerl.core import checks, spaces
 from purerl.core.rollout import FEATURES, FEATURES_VALID
-from purerl.core.spaces import Box, Discrete, Space, check_within
-from purerl.networks.observations import MASK
+from purerl.core.spaces import MASK, Box, Discrete, Space, check_within
 from purerl.ops.actions import from_env_units
 
 # Of a Box's radius. A policy's unclipped draws stay within it, and other units do not.

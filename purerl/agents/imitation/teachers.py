@@ -17,9 +17,9 @@ from purerl.core.env import EnvSpec
 from purerl.core.files import as_path
 from purerl.core.fingerprint import file_stamps, fingerprint
 from purerl.core.rollout import PLAIN_OBS, Rollout
-from purerl.core.spaces import shapes
+from purerl.core.spaces import MASK, shapes
 from purerl.core.standard_spaces import from_standard_obs, standard_spec, to_standard_action
-from purerl.networks.observations import MASK, View
+from purerl.networks.observations import View
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -89,7 +89,7 @@ class Teacher:
             raise ValueError(
                 f"teacher acts on observations of shape {wanted}, and env gives "
                 f"{shapes(self._spec.observation_space)}; have it give the teacher's too, and "
-                "choose the student's with obs_groups."
+                "choose the student's with obs_groups. Your own wrappers go within History."
             )
 
     def init_memory(self, num_envs: int) -> Any:

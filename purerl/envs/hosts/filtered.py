@@ -14,7 +14,7 @@ from purerl.core.rollout import DEMONSTRATIONS, PLAIN_OBS, RESET_ONLY, Row
 from purerl.envs.filters import Filter
 from purerl.envs.hosts.contract import CheckedHost
 from purerl.envs.ids import adapted
-from purerl.envs.wrapping import FILTERS, check_wrapper_value, split_options
+from purerl.envs.wrapping import FILTERS, check_wrapper_value, hinting, split_options
 
 _OUTCOME = "next_obs", "reward", "terminated", "truncated"
 
@@ -29,7 +29,8 @@ def wrapped_host(id: Any, options: Mapping[str, Any]) -> HostEnv:
                 "frame skip or randomisation."
             )
         check_wrapper_value(name, value)
-    launched = env = adapted(id, own)
+    with hinting(own):
+        launched = env = adapted(id, own)
     try:
         for name, value in wrappers.items():
             env = FilteredHost(env, name, value)

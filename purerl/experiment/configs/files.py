@@ -11,6 +11,7 @@ from purerl.core.config import Config
 from purerl.core.files import PathLike, as_path
 from purerl.core.schedules import OPTIONS
 from purerl.envs.registry import env_of
+from purerl.envs.wrapping import with_options
 from purerl.experiment.configs.algorithms import ALGORITHMS, find_algorithm
 from purerl.experiment.configs.as_data import (
     SCHEDULES,
@@ -160,6 +161,8 @@ def _with_entry(tree: Any, where: list[str], path: list[str], value: Any) -> Any
         return value
     if where[0] == "schedules" and len(where) == 2:
         tree = {"kind": tree} if isinstance(tree, str) else as_plain(tree or {"kind": "linear"})
+    if where[0] == "env_options" and isinstance(tree, list | tuple):
+        return with_options(tree, {".".join(path): value})
     if not isinstance(tree, Mapping):
         name = ".".join(where)
         raise ValueError(f"{name} has no entry {path[0]!r}, as it is not a dict; set {name} whole.")

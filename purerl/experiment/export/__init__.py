@@ -15,11 +15,13 @@ from purerl.core.agent import TrainState
 from purerl.core.config import Config
 from purerl.core.env import EnvSpec
 from purerl.core.files import PathLike, as_path
+from purerl.core.schedules import OPTIONS
 from purerl.envs.curricula import final_request
 from purerl.envs.wrapping import ORDER
 from purerl.experiment import disk
 from purerl.experiment.configs.algorithms import algorithm_name
 from purerl.experiment.configs.as_data import as_plain, spec_as_plain
+from purerl.experiment.configs.of_policies import UnsavedSchedule
 from purerl.experiment.export.conversion import convert
 from purerl.experiment.export.named_policy import NamedPolicy, check_same
 from purerl.experiment.export.with_history import WithHistory, history_of
@@ -86,7 +88,10 @@ def _checked_model(cfg: Config, state: TrainState, history: Any) -> bytes:
 def _metadata(cfg: Config, state: TrainState, named: NamedPolicy) -> dict[str, str]:
     """Not the whole config, whose options may name the user's files."""
     spaces = spec_as_plain(EnvSpec(named.observation_space, state.spec.action_space))
-    env, options = final_request(cfg)
+    known = {name: x for name, x in cfg.schedules.items() if x != UnsavedSchedule()}
+    env, options = final_request(cfg.replace(schedules=known))
+    for name in cfg.schedules.keys() - known.keys():  # Its last value is not known.
+        options |= {x: "unknown" for x in options if f"{name}.".startswith(f"{OPTIONS}{x}.")}
     if isinstance(named.policy, WithHistory):
         options["History"] = None
     kept = {name: as_plain(x) for name, x in options.items() if name == ORDER or _is_numbers(x)}

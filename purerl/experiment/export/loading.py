@@ -18,13 +18,14 @@ from purerl.core.config import Config
 from purerl.core.env import EnvSpec
 from purerl.core.files import PathLike, as_path, existing, too_large
 from purerl.core.rollout import MEMORY, Row
-from purerl.core.spaces import array_dtype
+from purerl.core.spaces import MASK, array_dtype
 from purerl.core.standard_spaces import from_standard_obs, to_standard_action
+from purerl.envs.curricula import with_fixed_options
 from purerl.envs.registry import env_of, options_for
+from purerl.envs.wrapping import RANDOMIZE, WRAPPER_OPTIONS
 from purerl.experiment.configs.as_data import with_arrays
 from purerl.experiment.export.named_policy import by_name, open_session
 from purerl.experiment.formats import check_format
-from purerl.networks.observations import MASK
 
 MAX_BYTES = 2**31  # Protocol buffers hold no more.
 _TYPES = {"float": "float32", "double": "float64"}
@@ -171,12 +172,16 @@ def load_onnx(
     """A file of `export_onnx` as a config and a state, for `evaluate`, `robustness` and `render`.
 
     onnxruntime computes its actions. The environment is built: by default that of the file's id,
-    with those of its options that are numbers. `env_options` are added to them. A file may have
+    with those of its options that are numbers. Another `env` keeps its wrappers but
+    `Randomize`, and `env_options` set further values. A file may have
     2 GB, and needs the `onnx` extra.
     """
     exported = ExportedPolicy(path)
     cfg = exported.config()
     if env is not None:
-        cfg = cfg.replace(env=env, env_options=options_for(env, cfg))
-    cfg = cfg.replace(env_options={**cfg.env_options, **(env_options or {})})
+        wrappers = {
+            k: x for k, x in cfg.env_options.items() if k in WRAPPER_OPTIONS and k != RANDOMIZE
+        }
+        cfg = cfg.replace(env=env, env_options=options_for(env, cfg) | wrappers)
+    cfg = with_fixed_options(cfg, env_options or {})
     return cfg, exported.state(cfg)

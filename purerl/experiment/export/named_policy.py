@@ -10,11 +10,11 @@ import numpy as np
 
 from purerl.core.agent import TrainState
 from purerl.core.config import Config
-from purerl.core.spaces import Space, array_dtype, as_numpy
+from purerl.core.spaces import MASK, Space, array_dtype, as_numpy
 from purerl.core.standard_spaces import standard_spec
 from purerl.experiment.export.flat_programs import inputs_read, traced
 from purerl.experiment.export.with_history import WithHistory
-from purerl.networks.observations import MASK, View
+from purerl.networks.observations import View
 from purerl.ops.moments import Moments
 from purerl.training.policy import make_policy
 

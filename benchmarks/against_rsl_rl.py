@@ -4,6 +4,7 @@ It runs in mjlab's environment, which has rsl_rl.
 """
 
 import argparse
+import collections
 import contextlib
 import dataclasses
 import io
@@ -103,6 +104,19 @@ class Pair:
         self.state, metrics = self._update(self.state, self._rollout, jax.random.key(0))
         return jax.block_until_ready(metrics)
 
+    def products_alone(self):
+        """As many multiplications as the gradient steps need, in products of the largest shape."""
+        cfg, layers = self.cfg, [x for role in self.state.params.values() for x in role.items()]
+        sizes = [
+            (2 if name == "Dense_0" else 3) * x["kernel"].size
+            for name, x in layers
+            if "Dense" in name
+        ]
+        rows = cfg.num_envs * cfg.num_steps // cfg.num_minibatches
+        x, kernel = jax.numpy.ones((rows, 512)), jax.numpy.ones((512, 256))
+        for _ in range(cfg.num_epochs * cfg.num_minibatches * sum(sizes) // kernel.size):
+            (x @ kernel).block_until_ready()
+
     def _observe(self):
         return TensorDict(
             {k: torch.randn(self._num_envs, n) for k, n in SIZES.items()}, [self._num_envs]
@@ -138,15 +152,16 @@ def differences(num_envs=64):
 
 def seconds(num_envs, rounds):
     """From a finished rollout to new weights, in turns."""
-    pair, times = Pair(num_envs, normalize=True), {"purerl": [], "rsl_rl": []}
+    pair, times = Pair(num_envs, normalize=True), collections.defaultdict(list)
     for _ in range(1 + rounds):
         pair.collect()
-        for name, update in (("purerl", pair.update_ours), ("rsl_rl", pair.update_theirs)):
+        for update in (pair.update_ours, pair.update_theirs, pair.products_alone):
             start = time.perf_counter()
             update()
-            times[name].append(time.perf_counter() - start)
-    ours, theirs = (statistics.median(x[1:]) for x in times.values())
+            times[update].append(time.perf_counter() - start)
+    ours, theirs, floor = (statistics.median(x[1:]) for x in times.values())
     row = {"purerl, s": ours, "rsl_rl, s": theirs, "ratio": ours / theirs}
+    row["ratio of the products alone"] = floor / theirs
     return {"environments": str(num_envs)} | {name: f"{x:.3g}" for name, x in row.items()}
 
 

@@ -16,7 +16,7 @@ from purerl.ops.moments import Moments
 from purerl.ops.objectives import running_returns
 from purerl.ops.shards import max_over_shards
 
-_LONGEST_HORIZON = 1000  # In steps, for a discount of 1 or nearly so.
+LONGEST_HORIZON = 1000  # In steps, for a discount of 1 or nearly so.
 
 
 def screen(rollout: Rollout) -> tuple[Rollout, jax.Array, Metrics]:
@@ -92,7 +92,7 @@ def _track_largest(
     """Values go on past a time limit, so there a sum counts as if its rewards did too."""
     ended, ones = rollout.terminated | rollout.truncated, jnp.ones_like(sums)
     so_far, steps = running_returns(state.extras["running_steps"], ones, ended, discount)
-    share = jnp.minimum(steps * jnp.maximum(1 - discount, 1 / _LONGEST_HORIZON), 1)
+    share = jnp.minimum(steps * jnp.maximum(1 - discount, 1 / LONGEST_HORIZON), 1)
     sizes = abs(sums) / jnp.where(rollout.truncated & ~rollout.terminated, share, 1)
     latest = max_over_shards(jnp.where(jnp.isfinite(sizes), sizes, 0).max())
     state = _with(state, largest_return=jnp.maximum(state.normalizers["largest_return"], latest))

@@ -14,6 +14,7 @@ from purerl.core.agent import TrainState
 from purerl.core.config import Config
 from purerl.core.env import EnvSpec
 from purerl.core.rollout import MEMORY, Row, recorded
+from purerl.fast.layers import elu
 from purerl.fast.vmap_rules import for_each_row, lane_by_lane_on_cpu
 from purerl.networks.encoders import CNN, BeforeMemory, RecurrentEncoder
 from purerl.networks.mlp import MLP
@@ -325,7 +326,9 @@ class Networks:
 
 
 def activation_of(cfg: Config) -> Callable[[jax.Array], jax.Array]:
-    return cfg.activation if callable(cfg.activation) else getattr(nn, cfg.activation)
+    if callable(cfg.activation):
+        return cfg.activation
+    return elu if cfg.activation == "elu" else getattr(nn, cfg.activation)
 
 
 def _encoder(cfg: Config) -> Any:

@@ -17,7 +17,7 @@ from purerl.fast import gathering, predraw
 from purerl.fast.adam import adam
 from purerl.fast.compiling import computed_once
 from purerl.fast.keys import light_key, standard_key
-from purerl.fast.layers import LARGE_BATCH, convolve, deep_sets_on_batch, dense_product
+from purerl.fast.layers import LARGE_BATCH, convolve, deep_sets_on_batch, dense_product, elu
 from purerl.fast.loops import only_if
 from purerl.fast.next_values import next_values
 from purerl.fast.vmap_rules import BATCH, for_each_row, same_in_every_lane
@@ -316,3 +316,9 @@ def test_a_shared_clock_keeps_a_cond_a_cond():
         return jax.lax.cond(same_in_every_lane(clock) > 0, jnp.sin, jnp.cos, 1.0)
 
     assert "cond[" in str(jax.make_jaxpr(jax.vmap(jax.vmap(branch)))(jnp.ones((2, 3), int)))
+
+
+def test_the_quick_elu_and_its_slope_are_jaxs():
+    x = jnp.array([-200.0, -3.0, -1e-4, 0.0, 1e-4, 2.0, 200.0])
+    found, wanted = (jax.vmap(jax.value_and_grad(f))(x) for f in (elu, jax.nn.elu))
+    np.testing.assert_allclose(found, wanted, atol=1e-7)

@@ -13,10 +13,9 @@ from purerl.core.agent import Agent, Metrics, TrainState
 from purerl.core.rollout import BONUS, Rollout
 from purerl.core.spaces import MASK
 from purerl.learning.learner import Learner
+from purerl.learning.preprocessing import LONGEST_HORIZON
 from purerl.networks.actor_critic import ActorCritic
 from purerl.ops.objectives import discounted_count, discounted_sum
-
-_LONGEST_HORIZON = 1000  # In steps, for a gamma of 1 or nearly so.
 
 
 def with_learned_reward(
@@ -75,7 +74,7 @@ def with_learned_reward(
 def _after_the_end(rollout: Rollout, by_step: jax.Array, valid: jax.Array, gamma: Any) -> jax.Array:
     """An end like the expert's is then worth as much as going on like it, and another is not."""
     is_last = valid & (valid.cumsum(-1) == valid.sum(-1, keepdims=True))
-    horizon = 1 / jnp.maximum(1 - gamma, 1 / _LONGEST_HORIZON)
+    horizon = 1 / jnp.maximum(1 - gamma, 1 / LONGEST_HORIZON)
     weight = gamma ** rollout.extras.get("duration", 1) * horizon
     return jnp.where(rollout.terminated, weight * by_step.sum(-1, where=is_last), 0)
 

@@ -100,7 +100,9 @@ def policy_gradient(learner: Learner[ActorCritic], loss: Callable[..., Any]) -> 
             log_prob = learner.rehearse(state, _log_prob, rollout, rollout.fields(), key)
             old = old.replace(log_prob=log_prob)
 
-        samples, pace = Sample(rollout.fields(), old, advantage, target), Pace(learner, state)
+        samples = Sample(rollout.fields(), old, advantage, target)
+        # Without desired_kl, critic_warmup or mirror, Pace and with_symmetry change nothing.
+        pace = Pace(learner, state)
         fit = partial(
             pace.learner.fit_epochs, rollout=rollout, valid=valid, samples=samples, key=key
         )

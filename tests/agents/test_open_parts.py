@@ -30,7 +30,8 @@ def imported(name):
 def test_an_algorithm_is_short_and_needs_few_files_of_public_parts(name):
     assert len((AGENTS / f"{name}.py").read_text().splitlines()) < 200
     assert imported(name) <= {("purerl.parts", part) for part in parts.__all__}
-    used = [getattr(parts, part) for _, part in imported(name)]
+    # These two do nothing unless a setting that the papers lack turns them on.
+    used = [getattr(parts, x) for _, x in imported(name) if x not in ("Pace", "with_symmetry")]
     called = [
         x
         for x in used

@@ -10,7 +10,7 @@ import purerl
 from benchmarks.aids import described
 from benchmarks.table import print_table
 
-KEY, EPISODES = jax.random.key(0), 512
+KEY, EPISODES = jax.random.key(0), 256
 
 
 def trained(cfg, folder, seed, state=None):
@@ -48,7 +48,26 @@ def one_seed(folder, seed):
     tuned = trained(purerl.preset("ppo-quadruped-finetune"), folder / "tuned", seed, student[1])
     clone = trained(cloning(distilling, teacher), folder / "clone", seed)
     policies = {"teacher": teacher, "student": student, "fine-tuned": tuned, "offline clone": clone}
-    return {name: purerl.evaluate(*x, KEY, EPISODES) for name, x in policies.items()}
+    mirror = purerl.make_env("purerl/Quadruped").mirror
+    symmetric = purerl.preset("ppo-quadruped").replace(mirror=mirror)
+    policies["symmetric teacher"] = trained(symmetric, folder / "symmetric", seed)
+    return {name: measured(*x, mirror) for name, x in policies.items()}
+
+
+def measured(cfg, state, mirror):
+    def image(x, map):
+        return x[..., np.array(map.get("order", range(x.shape[-1])))] * np.array(map["signs"])
+
+    policy = purerl.make_policy(cfg, state)
+    env = purerl.make_env(cfg.env, **cfg.env_options)
+    obs = purerl.rollout(env, lambda obs, _: policy(obs), KEY, 250, 16).obs
+    mirrored = policy({name: image(x, mirror["obs"][name]) for name, x in obs.items()})
+    played = purerl.evaluate(cfg, state, KEY, EPISODES)
+    return {
+        "return": played.returns.mean(),
+        "success": played.extras["success"].mean(),
+        "difference": abs(mirrored - image(policy(obs), mirror["action"])).mean(),
+    }
 
 
 def main():
@@ -57,14 +76,15 @@ def main():
     parser.add_argument("--out", type=Path, default=Path("build/quadruped"))
     args = parser.parse_args()
     seeds = [one_seed(args.out / str(seed), seed) for seed in args.seeds]
-    returns = {name: np.array([x[name].returns.mean() for x in seeds]) for name in seeds[0]}
+    returns = {name: np.array([x[name]["return"] for x in seeds]) for name in seeds[0]}
     print_table(
         [
             {
                 "policy": name,
                 "return": described(own),
                 "% of the teacher's": described(100 * own / returns["teacher"]),
-                "success": described([x[name].extras["success"].mean() for x in seeds]),
+                "success": described([x[name]["success"] for x in seeds]),
+                "mirrored difference": described([x[name]["difference"] for x in seeds]),
             }
             for name, own in returns.items()
         ]

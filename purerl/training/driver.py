@@ -13,6 +13,7 @@ import numpy as np
 from purerl.core import checks
 from purerl.core.agent import Metrics, TrainState
 from purerl.core.config import Config
+from purerl.core.schedules import OPTIONS
 from purerl.envs.hosts.contract import CheckedHost
 from purerl.envs.hosts.live import is_host
 from purerl.envs.registry import env_of, jax_env_of
@@ -192,6 +193,14 @@ class Driver:
 
     def latest(self) -> Metrics:
         return {name: x[:, -1] for logs in self._history[-1:] for name, x in logs.metrics.items()}
+
+    def changed_task(self) -> np.ndarray:
+        """For each lane, whether a curriculum has moved between the last two log points."""
+        has_levels = getattr(self._env, "level_dtype", None) is not None
+        names = [x for x in self.latest() if x.startswith(OPTIONS)] + ["env/level"] * has_levels
+        metrics = self.history().metrics if names else {}
+        moves = [np.diff(metrics[name][:, -2:]).any(1) for name in names]
+        return np.any([np.zeros(len(self._seeds), bool), *moves], axis=0)
 
     def history(self) -> History:
         if self._history:

@@ -145,6 +145,13 @@ def test_a_curriculum_compiles_once_and_resumes_exactly(tmp_path, compilations, 
     assert all(x in shown for x in (f"With {GAIN} 8", "return 6 ", "level 3"))
 
 
+@pytest.mark.slow
+def test_the_best_policy_is_not_that_of_an_easier_stage(tmp_path):
+    cfg = scheduled("tests/Wage", purerl.LinearSchedule(end=0.5), total_timesteps=512, num_logs=4)
+    purerl.run(cfg, tmp_path, progress=False)
+    assert purerl.load(tmp_path, best=True)[1].iteration == 8
+
+
 def test_files_and_dotted_names_give_an_options_schedule():
     base = {"algorithm": "ppo", "env": "tests/Wage", "env_options.gain": 2}
     wanted = {GAIN: purerl.LinearSchedule(0.5, 1)}

@@ -29,6 +29,9 @@ class Scored(NamedTuple):
 
         return jax.tree.map(choose, other, self) if seeds.any() else self
 
+    def unscored(self, seeds: np.ndarray) -> "Scored":
+        return self._replace(score=np.where(seeds, np.float32(-np.inf), self.score))
+
 
 class Best(NamedTuple):
     """Finding each seed's best policy.
@@ -65,13 +68,15 @@ class Best(NamedTuple):
             best = best.replaced((now.score > best.score) | np.isneginf(best.score), now)
             return Best(*best, best)
 
+        # Training returns from different stages of a curriculum do not compare.
+        best, waiting = (x.unscored(driver.changed_task()) for x in (best, self.waiting))
         # It alone has played if one iteration has passed. Otherwise it must do well on both sides.
-        waited = policy["iteration"] - self.waiting.policy["iteration"]
-        earned = np.where(waited == 1, now.score, np.minimum(now.score, self.waiting.score))
+        waited = policy["iteration"] - waiting.policy["iteration"]
+        earned = np.where(waited == 1, now.score, np.minimum(now.score, waiting.score))
         is_better = np.isfinite(earned) & (earned >= best.score)
-        best = best.replaced(is_better, Scored(earned, self.waiting.policy))
-        has_waited = (metrics["episode_count"] > 0) | np.isneginf(self.waiting.score)
-        return Best(*best, self.waiting.replaced(has_waited, now))
+        best = best.replaced(is_better, Scored(earned, waiting.policy))
+        has_waited = (metrics["episode_count"] > 0) | np.isneginf(waiting.score)
+        return Best(*best, waiting.replaced(has_waited, now))
 
     def chosen(self) -> dict[str, Any]:
         """One that has played wins a tie. A seed with no score yet has its latest."""

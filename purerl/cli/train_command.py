@@ -10,12 +10,14 @@ from typing import Any
 import jax
 import numpy as np
 
+from purerl.agents.distill import DistillConfig
 from purerl.cli.default_folders import last_folder, new_folder
 from purerl.cli.field_flags import add_field_flags, given_fields, whole_number, with_flags
 from purerl.cli.main import Parser
 from purerl.core import checks
 from purerl.core.agent import TrainState
 from purerl.core.config import Config
+from purerl.core.families import PolicyConfig
 from purerl.core.files import as_path, nearest_path
 from purerl.experiment.configs.algorithms import ALGORITHMS
 from purerl.experiment.configs.as_data import listed
@@ -181,7 +183,8 @@ def _warm_start(cfg: Config, directory: str, seeds: list[int]) -> TrainState:
     saved = SavedPolicies(as_path("--checkpoint", directory))
     known, own = set(saved.seeds), saved.config_or(cfg)
     states = [saved.state(own, seed if seed in known else saved.seeds[0]) for seed in seeds]
-    if found := saved.changes(cfg):
+    goes_on = isinstance(own, DistillConfig) and isinstance(cfg, PolicyConfig)
+    if found := [x for x in saved.changes(cfg) if not (goes_on and x.name == "algorithm")]:
         message = f"{saved.path} may act otherwise in this run: {listed(found)}."
         warnings.warn(message, stacklevel=1)
     return stack(states)

@@ -11,7 +11,7 @@ from purerl.cli.main import Parser
 from purerl.core.agent import TrainState
 from purerl.core.config import Config
 from purerl.core.files import as_path
-from purerl.core.schedules import OPTIONS
+from purerl.core.schedules import OPTIONS, is_of_option
 from purerl.envs.curricula import logged_options, with_fixed_options
 from purerl.envs.registry import env_of, options_for
 from purerl.envs.wrapping import option_at
@@ -91,7 +91,7 @@ def _grid(parsed: argparse.Namespace) -> dict[str, Any]:
 
 
 def _in_grid(logged: str, parsed: argparse.Namespace) -> bool:
-    return any(f"{logged}.".startswith(f"{OPTIONS}{name}.") for name in _grid(parsed))
+    return any(is_of_option(logged, name) for name in _grid(parsed))
 
 
 def _over_a_grid(cfg: Config, states: list[TrainState], parsed: argparse.Namespace) -> None:

@@ -286,10 +286,12 @@ class Config(FrozenTree):
     def _iterations_in(self, transitions: int) -> int:
         return -(-transitions // (self.num_envs * self.num_steps))
 
+    def _progress(self, iteration: Any) -> jax.Array:
+        return jnp.minimum(jnp.float32(iteration) / self.num_iterations, 1.0)
+
     def _at(self, iteration: Any) -> Self:
         """This config with the values that its schedules give at `iteration`, all in float32."""
-        progress = jnp.minimum(jnp.float32(iteration) / self.num_iterations, 1.0)
-        current = copy.copy(self)
+        progress, current = self._progress(iteration), copy.copy(self)
         for name, value in hyperparameters(self).items():
             if name in self._arrays and name not in self.schedules:
                 vars(current)[name] = jnp.asarray(value)  # It keeps its dtype.

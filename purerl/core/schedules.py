@@ -93,6 +93,11 @@ def _check_fields(schedule: Any, **rules: checks.Check) -> None:
         vars(schedule)[field] = check(name, checks.concrete(name, getattr(schedule, field)))
 
 
+def is_of_option(name: str, option: str) -> bool:
+    """Whether a schedule's or a metric's name is that of the option, or of an entry within it."""
+    return f"{name}.".startswith(f"{OPTIONS}{option}.")
+
+
 def schedule_path(path: list[str]) -> list[str]:
     """Of a dotted name within `schedules`, where the name of an option's has dots of its own."""
     if len(path) < 2 or f"{path[0]}." != OPTIONS:

@@ -13,7 +13,14 @@ import numpy as np
 from purerl.core import checks
 from purerl.core.agent import Metrics
 from purerl.core.config import Config
-from purerl.core.schedules import OPTIONS, CosineSchedule, LinearSchedule, MetricSchedule, Schedule
+from purerl.core.schedules import (
+    OPTIONS,
+    CosineSchedule,
+    LinearSchedule,
+    MetricSchedule,
+    Schedule,
+    is_of_option,
+)
 from purerl.envs.wrapping import COUNTED, RANDOMIZE, option_at, unfolded, with_options
 
 Stages = dict[str, jax.Array] | None
@@ -50,7 +57,7 @@ def final_request(cfg: Config) -> tuple[Any, dict[str, Any]]:
 
 def current_request(cfg: Config, iteration: Any, stages: Stages) -> tuple[Any, dict[str, Any]]:
     """The same, for that iteration."""
-    progress = jnp.minimum(jnp.float32(iteration) / cfg.num_iterations, 1.0)
+    progress = cfg._progress(iteration)
 
     def current(name: str, schedule: Schedule) -> jax.Array:
         if stages and isinstance(schedule, MetricSchedule):
@@ -64,7 +71,7 @@ def with_fixed_options(cfg: Config, values: Mapping[str, Any]) -> Config:
     """A config whose options have those values, neither scheduled nor randomised."""
 
     def is_fixed(scheduled: str) -> bool:
-        return any(f"{scheduled}.".startswith(f"{OPTIONS}{name}.") for name in values)
+        return any(is_of_option(scheduled, name) for name in values)
 
     kept = {name: x for name, x in cfg.schedules.items() if not is_fixed(name)}
     id, options = final_request(cfg.replace(schedules=kept))

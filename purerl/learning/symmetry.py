@@ -1,18 +1,15 @@
 """Learning from a task's symmetry (Mittal et al. 2024, arXiv:2403.04359; Yu et al. 2018)."""
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from purerl.core.agent import Metrics
 from purerl.core.spaces import Box
+from purerl.learning.learner import Loss
 from purerl.networks.actor_critic import ActorCritic, Sample
 from purerl.networks.observations import Features
 from purerl.ops.mirror import Mirror
-
-Loss = Callable[..., tuple[jax.Array, Metrics]]
 
 
 def with_symmetry(networks: ActorCritic, loss: Loss) -> Loss:

@@ -15,7 +15,7 @@ from purerl.core.agent import TrainState
 from purerl.core.config import Config
 from purerl.core.env import EnvSpec
 from purerl.core.files import PathLike, as_path
-from purerl.core.schedules import OPTIONS
+from purerl.core.schedules import is_of_option
 from purerl.envs.curricula import final_request
 from purerl.envs.wrapping import ORDER
 from purerl.experiment import disk
@@ -91,7 +91,7 @@ def _metadata(cfg: Config, state: TrainState, named: NamedPolicy) -> dict[str, s
     known = {name: x for name, x in cfg.schedules.items() if x != UnsavedSchedule()}
     env, options = final_request(cfg.replace(schedules=known))
     for name in cfg.schedules.keys() - known.keys():  # Its last value is not known.
-        options |= {x: "unknown" for x in options if f"{name}.".startswith(f"{OPTIONS}{x}.")}
+        options |= {x: "unknown" for x in options if is_of_option(name, x)}
     if isinstance(named.policy, WithHistory):
         options["History"] = None
     kept = {name: as_plain(x) for name, x in options.items() if name == ORDER or _is_numbers(x)}

@@ -29,7 +29,7 @@ from purerl.experiment.runs.policies import SavedPolicies
 from purerl.experiment.runs.run import run
 from purerl.experiment.sweeps.executors import steps_in
 from purerl.training.driver import score_names
-from purerl.training.parallel.processes import Team, are_several
+from purerl.training.parallel.processes import Processes, are_several
 from purerl.training.parallel.stacking import stack
 from purerl.training.seeds import seed_list, takes_turns
 
@@ -64,7 +64,7 @@ def main(parser: Parser, arguments: list[str]) -> None:
         raise ValueError("--coordinator needs one folder for all processes; add --out DIR.")
     join_processes(parsed)
     read = _from_file if is_run else _config
-    cfg, name = Team(are_several()).together(lambda: read(source, given_fields(parsed)))
+    cfg, name = Processes(are_several()).together(lambda: read(source, given_fields(parsed)))
     if are_several() and cfg.num_devices == 1:
         raise ValueError(
             "num_devices is 1, so the processes would share nothing; "
@@ -80,13 +80,13 @@ def main(parser: Parser, arguments: list[str]) -> None:
 
 
 def _train(cfg: Config, folder: Path, parsed: argparse.Namespace) -> None:
-    team = Team.of(cfg)
-    seeds, state = team.from_leader(lambda: _seeds(cfg, parsed, folder)), None
+    processes = Processes.of(cfg)
+    seeds, state = processes.from_leader(lambda: _seeds(cfg, parsed, folder)), None
     if parsed.checkpoint is not None:
-        state = team.from_leader(lambda: _warm_start(cfg, parsed.checkpoint, seeds))
+        state = processes.from_leader(lambda: _warm_start(cfg, parsed.checkpoint, seeds))
     every = parsed.checkpoint_every
     if parsed.resume:
-        team.on_leader(lambda: _say_if_nothing_resumes(cfg, folder, seeds))
+        processes.on_leader(lambda: _say_if_nothing_resumes(cfg, folder, seeds))
     try:
         result = run(
             cfg,
@@ -98,7 +98,7 @@ def _train(cfg: Config, folder: Path, parsed: argparse.Namespace) -> None:
             track=parsed.track,
         )
     except (KeyboardInterrupt, SystemExit):
-        if team.is_joint:
+        if processes.is_joint:
             print("Stopped. To go on, add --resume to the same commands.", file=sys.stderr)
         elif (folder / folders.RUN).exists():
             flags = "--resume" + (f" --checkpoint-every {every:.0f}" if every else "")
@@ -109,7 +109,7 @@ def _train(cfg: Config, folder: Path, parsed: argparse.Namespace) -> None:
             command = f"purerl train {shlex.quote(str(folder))} {flags}"
             print(f"Stopped. To go on: {command}", file=sys.stderr)
         raise
-    if not team.is_leader:
+    if not processes.is_leader:
         return
 
     score, eval_score = score_names(cfg)

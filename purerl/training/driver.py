@@ -24,7 +24,7 @@ from purerl.training.host_loop import report_shapes, start_on_host
 from purerl.training.loop import MAX_LOGS_A_CALL, Paused, RunState, log_points, report, start_run
 from purerl.training.memory_checks import check_replay_fits, check_room, largest_settings
 from purerl.training.parallel.placement import CutShort, place
-from purerl.training.parallel.processes import Team
+from purerl.training.parallel.processes import Processes
 from purerl.training.parallel.sharding import with_shard_axis
 from purerl.training.parallel.stacking import join_logs
 from purerl.training.reporting import Alarms, Progress, check_largest_rewards
@@ -55,7 +55,7 @@ class Driver:
     Making one checks everything and compiles nothing. Use it in a `with`.
 
     Attributes:
-        team: The processes that share the runs.
+        processes: The processes that share the runs.
         iteration: How far every lane has come.
         stopped: Whether the callback has asked to stop.
         score, eval_score: See `score_names`.
@@ -81,9 +81,9 @@ class Driver:
         cfgs = [cfg._pinned() for cfg in cfgs]
         self._cfg = cfg = cfgs[0]
         self._cfgs, self._seeds = [cfg for cfg in cfgs for _ in seeds], seeds * len(cfgs)
-        self.team = Team.of(cfg)
-        self.team.check_same(vars(cfg) | {"seeds": seeds, "callback is None": callback is None})
-        self.team.together(lambda: train_for_any_machine(cfg))
+        self.processes = Processes.of(cfg)
+        self.processes.check_same(vars(cfg) | {"seeds": seeds, "callback is None": callback is None})
+        self.processes.together(lambda: train_for_any_machine(cfg))
         self._env = env_of(cfg)
         self.check_memory(copied=callback is not None)
         self.score, self.eval_score = score_names(cfg)
@@ -91,7 +91,7 @@ class Driver:
         self._callback, self._log_points = callback, log_points(cfg)
         self._trace_options = trace_options
         self._steps = cfg.num_envs * cfg.num_steps
-        is_shown = checks.flag("progress", progress) and self.team.is_leader
+        is_shown = checks.flag("progress", progress) and self.processes.is_leader
         self._progress = Progress(cfg.num_iterations * self._steps, is_shown)
         self._history: list[History] = []
         self._slice, self._compiled, self._alarms = 1, False, Alarms()
@@ -128,7 +128,7 @@ class Driver:
             seeds = {"the number of seeds": runs} if runs > 1 else {}
             check_room(runs * each, seeds | largest_settings(self._cfg), devices)
 
-        self.team.together(check)
+        self.processes.together(check)
 
     def shapes(self) -> tuple[Paused, Metrics]:
         """Of one lane, and of its metrics at a log point."""
@@ -172,7 +172,7 @@ class Driver:
         seconds = max(_SECONDS_A_SLICE, 10 * self.placed.seconds_moving)
         fitting = (stop - start) * seconds / (time.perf_counter() - began)
         # It grows by steps, since a warm-up is much quicker than what follows.
-        self._slice = self.team.highest(int(np.clip(fitting, 1, min(16 * self._slice, 2**30))))
+        self._slice = self.processes.highest(int(np.clip(fitting, 1, min(16 * self._slice, 2**30))))
         self.iteration = stop
 
         logs = History(ahead[ahead <= stop] * self._steps, with_blanks_as_nan(metrics))
@@ -188,8 +188,8 @@ class Driver:
         """Call it after a slice that paused at a log point."""
         if self._callback is not None and self.failure is None:
             run_state = self.placed.copy(lambda paused: paused.run)
-            stops = self.team.together(lambda: _stops(self._callback(run_state, self.latest())))
-            self.stopped = bool(self.team.highest(stops))
+            stops = self.processes.together(lambda: _stops(self._callback(run_state, self.latest())))
+            self.stopped = bool(self.processes.highest(stops))
 
     def latest(self) -> Metrics:
         return {name: x[:, -1] for logs in self._history[-1:] for name, x in logs.metrics.items()}

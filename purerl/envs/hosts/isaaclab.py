@@ -14,7 +14,7 @@ from purerl.core.env import HostEnv
 from purerl.envs.hosts import spaces
 from purerl.envs.hosts.isaac_app import App, flush_output
 from purerl.envs.hosts.launching import change_task, chosen_device, require, share_gpu
-from purerl.envs.suite_options import check_options, keywords
+from purerl.envs.suites.options import check_options, keywords
 
 _INSTALL = (
     "install Isaac Lab 3.0 in this environment, as isaac-sim.github.io/IsaacLab describes. "

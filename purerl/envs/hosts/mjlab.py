@@ -11,7 +11,7 @@ from purerl.core.env import HostEnv
 from purerl.envs.hosts import spaces
 from purerl.envs.hosts.isaaclab import from_object
 from purerl.envs.hosts.launching import change_task, chosen_device, require, share_gpu
-from purerl.envs.suite_options import check_options, keywords
+from purerl.envs.suites.options import check_options, keywords
 
 _INSTALL = 'install it with `pip install mjlab "mujoco-mjx~=3.11.0"`.'
 _USUAL_ENVS = 4096  # Its tasks leave the number to the command line, where its guide gives this.

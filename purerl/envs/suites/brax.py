@@ -18,7 +18,7 @@ from purerl.core import checks
 from purerl.core.env import Env, TimeStep
 from purerl.core.spaces import Box
 from purerl.envs.repeat import ActionRepeat
-from purerl.envs.suite_options import check_options, keywords
+from purerl.envs.suites.options import check_options, keywords
 
 # On import, MJX prints that Warp is missing, and jaxopt warns that it is unmaintained.
 with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings():

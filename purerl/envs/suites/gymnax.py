@@ -13,7 +13,7 @@ from gymnax.environments import environment, spaces
 from purerl.core import checks
 from purerl.core.env import Env, TimeStep
 from purerl.core.spaces import Box, Discrete
-from purerl.envs.suite_options import check_options, keywords
+from purerl.envs.suites.options import check_options, keywords
 from purerl.envs.suites.gymnax_pictures import painter
 
 

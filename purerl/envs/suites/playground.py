@@ -20,7 +20,7 @@ from purerl.core import checks
 from purerl.core.env import Env, TimeStep
 from purerl.core.spaces import Box
 from purerl.envs.repeat import ActionRepeat
-from purerl.envs.suite_options import check_options
+from purerl.envs.suites.options import check_options
 from purerl.envs.suites.brax import EPISODE_OPTIONS, as_physics, without_training_wrappers
 from purerl.envs.suites.randomization import OPTION, Fields, Randomizer, check_randomization
 from purerl.fast.keys import standard_key

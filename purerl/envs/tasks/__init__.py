@@ -7,7 +7,7 @@ from typing import Any
 
 from purerl.core import checks
 from purerl.core.env import Env
-from purerl.envs.suite_options import check_options, keywords
+from purerl.envs.suites.options import check_options, keywords
 
 # What makes each, and its first arguments. They are imported when needed: some bring in MuJoCo.
 _ENVS = {

@@ -28,7 +28,7 @@ from purerl.experiment.runs.logs import (
 from purerl.experiment.runs.snapshots import Snapshot
 from purerl.experiment.runs.trackers import Tracker
 from purerl.training.driver import History
-from purerl.training.parallel.processes import Team
+from purerl.training.parallel.processes import Processes
 
 Resume = bool | Literal["anyway"]
 
@@ -105,7 +105,7 @@ class Recorder:
 
     def __init__(self, start: Start) -> None:
         self._start, self._folder, self._seeds = start, start.folder, start.seeds
-        self._team = Team.of(start.cfg)
+        self._processes = Processes.of(start.cfg)
         self._saving: Future[None] | None = None
         self._trackers: list[Tracker] = []
         self._began = time.monotonic()
@@ -148,26 +148,26 @@ class Recorder:
                 self._track(saved.history)
             return saved
 
-        return self._team.from_leader(claim)
+        return self._processes.from_leader(claim)
 
     def rewrite_metrics(self, history: History) -> None:
         self._columns = history.metrics.keys()
-        self._team.on_leader(lambda: write_metrics(self._folder, self._seeds, history))
+        self._processes.on_leader(lambda: write_metrics(self._folder, self._seeds, history))
 
     def begin_logs(self, steps: int, history: History) -> None:
         def begin() -> None:
             self._clock = Clock(self._folder, history, self._began)
             self._events = EventFiles(self._folder, self._seeds, steps)
 
-        self._team.on_leader(begin)
+        self._processes.on_leader(begin)
 
     def log(self, logs: History, history: Callable[[], History]) -> None:
         if logs.metrics.keys() == self._columns:
-            self._team.on_leader(lambda: append_metrics(self._folder, self._seeds, logs))
+            self._processes.on_leader(lambda: append_metrics(self._folder, self._seeds, logs))
         else:  # A simulator has logged something new.
             self.rewrite_metrics(history())
-        self._team.on_leader(lambda: self._events.append(logs))
-        self._team.on_leader(lambda: self._clock.append(logs))
+        self._processes.on_leader(lambda: self._events.append(logs))
+        self._processes.on_leader(lambda: self._clock.append(logs))
         self._track(logs)
 
     def _track(self, logs: History) -> None:
@@ -176,7 +176,7 @@ class Recorder:
 
     def save(self, snapshot: Snapshot) -> None:
         """In the background. Wait for the one before."""
-        if self._team.is_leader:
+        if self._processes.is_leader:
             self._saving = self._background.submit(self._checkpoints.save, snapshot)
 
     def check_saving(self, *, wait: bool) -> None:
@@ -186,4 +186,4 @@ class Recorder:
             if self._saving and (wait or self._saving.done()):
                 self._saving.result()
 
-        self._team.on_leader(check)
+        self._processes.on_leader(check)

@@ -36,7 +36,7 @@ from purerl.experiment.runs.trackers import checked_trackers
 from purerl.training.driver import Callback, Driver
 from purerl.training.loop import TrainResult
 from purerl.training.parallel.devices import check_devices
-from purerl.training.parallel.processes import Team
+from purerl.training.parallel.processes import Processes
 from purerl.training.parallel.stacking import take_lanes
 from purerl.training.scheduled_agent import check_config
 from purerl.training.seeds import seed_list, side_by_side, takes_turns
@@ -81,10 +81,10 @@ def run(
     resume, trackers = checked_resume(resume), checked_trackers(track)
     check_config(cfg)
     check_nothing_unsaved(cfg)
-    team = Team.of(cfg)
-    if resume and (kept := team.from_leader(partial(folders.earlier_defaults, folder, cfg))):
+    processes = Processes.of(cfg)
+    if resume and (kept := processes.from_leader(partial(folders.earlier_defaults, folder, cfg))):
         cfg = cfg.replace(**kept)
-    start = Start(folder, cfg, seeds, team.together(lambda: identify(cfg)), resume, trackers)
+    start = Start(folder, cfg, seeds, processes.together(lambda: identify(cfg)), resume, trackers)
     return run_from(start, state, callback, every, progress)
 
 
@@ -103,12 +103,12 @@ def run_from(
         return _run_in_turn(start, state, callback, every, progress)
 
     with compilation_cache(), Driver([cfg], seeds, callback, progress) as driver:
-        driver.team.check_same({"checkpoint_every": every})
-        if driver.team.is_joint or not (folder / folders.RUN).exists():
+        driver.processes.check_same({"checkpoint_every": every})
+        if driver.processes.is_joint or not (folder / folders.RUN).exists():
             check_devices(cfg)  # A finished run opens anywhere.
         shapes = driver.shapes()
         driver.check_memory(copied=True)
-        warm = driver.team.from_leader(
+        warm = driver.processes.from_leader(
             lambda: _warm_states(cfg, state, shapes[0].run.state, len(seeds))
         )
         with Recorder(start) as recorder:
@@ -181,7 +181,7 @@ def _train(
                 best = best.updated(driver)
             failure = _call_back(driver) if logs else None
             failure = failure or driver.failure
-            is_last = bool(signals.in_any_process(driver.team) or driver.finished or failure)
+            is_last = bool(signals.in_any_process(driver.processes) or driver.finished or failure)
             recorder.check_saving(wait=is_last or driver.iteration == due)
             if is_last:
                 break
@@ -241,9 +241,9 @@ class DeferredSignals:
             is_interrupt = self.received == signal.SIGINT
             raise KeyboardInterrupt if is_interrupt else SystemExit(128 + self.received)
 
-    def in_any_process(self, team: Team) -> bool:
+    def in_any_process(self, processes: Processes) -> bool:
         """Whether there has been one. If so, it will be raised in all."""
-        if number := team.highest(self.received or 0):
+        if number := processes.highest(self.received or 0):
             self.received = number
         return bool(number)
 

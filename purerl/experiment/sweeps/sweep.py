@@ -34,7 +34,7 @@ from purerl.training.driver import Driver, score_names
 from purerl.training.loop import TrainResult
 from purerl.training.memory_checks import check_replay_fits, check_room
 from purerl.training.parallel.devices import check_devices
-from purerl.training.parallel.processes import Team
+from purerl.training.parallel.processes import Processes
 from purerl.training.scheduled_agent import check_config
 from purerl.training.seeds import side_by_side, takes_turns, train_seeds
 
@@ -88,7 +88,7 @@ def sweep(
     for point in points:
         check_nothing_unsaved(point.cfg)
     groups = sharing_a_program(points)
-    if any(Team.of(group[0].cfg).is_joint for group in groups):
+    if any(Processes.of(group[0].cfg).is_joint for group in groups):
         raise ValueError(
             f"num_devices is above 1 in a sweep of {jax.process_count()} processes; "
             "call it in one, without jax.distributed, and with an executor."

@@ -12,7 +12,7 @@ from jax.sharding import Mesh
 
 from purerl.core.config import Config
 from purerl.ops.shards import SHARDS
-from purerl.training.parallel.processes import Team
+from purerl.training.parallel.processes import Processes
 
 LANES = "purerl_lanes"
 
@@ -28,7 +28,7 @@ _ROUNDED = "total_timesteps", "buffer_size", "learning_starts"
 def mesh_for_lanes(cfg: Config, lanes: int) -> Mesh:
     """Several processes use every row, since each must have a part in the program."""
     rows = device_rows(cfg)
-    return Mesh(rows if Team.of(cfg).is_joint else rows[:lanes], (LANES, SHARDS))
+    return Mesh(rows if Processes.of(cfg).is_joint else rows[:lanes], (LANES, SHARDS))
 
 
 def mesh_for_one_run(cfg: Config) -> Mesh:
@@ -43,7 +43,7 @@ def check_devices(cfg: Config) -> None:
 
 
 def device_rows(cfg: Config) -> np.ndarray:
-    shards, is_joint, own = cfg.num_devices, Team.of(cfg).is_joint, jax.local_device_count()
+    shards, is_joint, own = cfg.num_devices, Processes.of(cfg).is_joint, jax.local_device_count()
     default = jax.config.values["jax_default_device"]
     devices = jax.devices() if is_joint else sorted(jax.local_devices(), key=lambda x: x != default)
     if shards > len(devices):

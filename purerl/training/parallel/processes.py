@@ -24,13 +24,13 @@ def are_several() -> bool:
 
 
 @dataclasses.dataclass(frozen=True)
-class Team:
+class Processes:
     """All the processes if `is_joint`, which then make the same calls. Otherwise this one alone."""
 
     is_joint: bool
 
     @classmethod
-    def of(cls, cfg: Config) -> "Team":
+    def of(cls, cfg: Config) -> "Processes":
         return cls(cfg.num_devices > 1 and are_several())
 
     @property

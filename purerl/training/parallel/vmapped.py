@@ -22,7 +22,7 @@ from purerl.fast.compiling import gpu_options
 from purerl.fast.packing import size_in_bytes
 from purerl.training.loop import Paused, advance_until, start_run, start_seed
 from purerl.training.parallel.devices import LANES, mesh_for_lanes
-from purerl.training.parallel.processes import Team, whole_array
+from purerl.training.parallel.processes import Processes, whole_array
 from purerl.training.parallel.sharding import lane_shardings, on_lanes_and_shards, with_shard_axis
 from purerl.training.parallel.stacking import map_arrays, stack, take_lanes, with_seed_axis
 from purerl.training.programs import program
@@ -87,8 +87,8 @@ class Vmapped:
         self._mesh = mesh_for_lanes(cfg, count)
         rows = self._mesh.shape[LANES]
         shard = start_run.eval_shape(self._env, cfg, jax.eval_shape(jax.random.key, 0), None)
-        team = Team.of(cfg)
-        room = team.from_leader(machine.usable_device_memory)
+        processes = Processes.of(cfg)
+        room = processes.from_leader(machine.usable_device_memory)
         most = max(room // size_in_bytes(shard), 1)
         options = gpu_options(list(self._mesh.devices.flat), short_iterations=cfg.num_steps == 1)
         while True:
@@ -101,7 +101,7 @@ class Vmapped:
             runs = jax.tree.map(lambda x, where: x.update(sharding=where), runs, shardings)
             arguments = *self._configs(self._groups[0]), runs, np.int32(0)
             self._advance = _advance_all.lower(self._env, self._mesh, *arguments).compile(options)
-            working = team.from_leader(partial(machine.working_bytes, self._advance))
+            working = processes.from_leader(partial(machine.working_bytes, self._advance))
             needed = each * size_in_bytes(shard) + working
             if needed <= room or each == 1:
                 return self._groups

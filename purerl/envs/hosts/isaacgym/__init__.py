@@ -20,7 +20,7 @@ from purerl.envs.hosts import spaces
 from purerl.envs.hosts.infos import TaskLog, motion_extras, motion_spec
 from purerl.envs.hosts.isaacgym.wire import receive, send
 from purerl.envs.hosts.launching import chosen_device, share_gpu
-from purerl.envs.suite_options import check_options, keywords
+from purerl.envs.suites.options import check_options, keywords
 
 # Not an option, since options are stored in run folders, and a file must not choose a program.
 _PYTHON = "PURERL_ISAACGYM_PYTHON"

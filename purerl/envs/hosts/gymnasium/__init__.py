@@ -16,9 +16,9 @@ from purerl.core.env import HostEnv, TimeStep, set_attributes
 from purerl.core.rollout import RESET_ONLY
 from purerl.core.spaces import as_numpy, conformed
 from purerl.envs.hosts import spaces
-from purerl.envs.hosts.gymnasium_values import PlainValues, VectorInfos
+from purerl.envs.hosts.gymnasium.values import PlainValues, VectorInfos
 from purerl.envs.hosts.infos import on_cpu
-from purerl.envs.suite_options import check_options
+from purerl.envs.suites.options import check_options
 
 _MODES = ("sync", "async", "vector_entry_point")
 

@@ -22,9 +22,11 @@ from .agents.tqc import TQCConfig as TQCConfig
 from .core.agent import Agent as Agent
 from .core.agent import TrainState as TrainState
 from .core.config import Config as Config
+from .core.env import BatchedEnv as BatchedEnv
 from .core.env import Env as Env
 from .core.env import EnvSpec as EnvSpec
 from .core.env import HostEnv as HostEnv
+from .core.env import Team as Team
 from .core.env import TimeStep as TimeStep
 from .core.env import Wrapper as Wrapper
 from .core.rollout import Rollout as Rollout
@@ -48,6 +50,7 @@ from .experiment.configs.files import preset as preset
 from .experiment.configs.tuned import tuned_config as tuned_config
 from .experiment.export import export_onnx as export_onnx
 from .experiment.export.loading import load_onnx as load_onnx
+from .experiment.export.minari import save_minari as save_minari
 from .experiment.reports.comparison import Comparison as Comparison
 from .experiment.reports.comparison import compare as compare
 from .experiment.reports.curves import metrics_table as metrics_table

@@ -46,6 +46,7 @@ from purerl.learning.preprocessing import (
     with_return_normalizers,
 )
 from purerl.learning.symmetry import with_symmetry
+from purerl.learning.teams import team_share, team_sum
 from purerl.networks.actor_critic import Actor, ActorCritic, Prediction, Sample
 from purerl.networks.critic_heads import CategoricalHead, QuantileHead, ScalarHead
 from purerl.networks.distributions import Categorical, Gaussian, Squashed
@@ -132,6 +133,8 @@ __all__ = [
     "reward_scale",
     "screen",
     "standardize",
+    "team_share",
+    "team_sum",
     "to_env_units",
     "track_obs",
     "track_rewards",

@@ -49,6 +49,7 @@ class DistillConfig(PolicyConfig):
 
     roles = ("actor",)
     _learns_from_rewards = False
+    _takes_teams = "never"
 
     def build(self, spec: EnvSpec) -> Agent:
         networks = Actor(self, spec)

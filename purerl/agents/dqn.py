@@ -25,16 +25,18 @@ from purerl.parts import (
     follow_targets,
     has_policy,
     off_policy_agent,
+    when,
     with_replay,
 )
 
 
 class DQNConfig(OffPolicyConfig, EpsilonGreedyConfig):
-    """DQN, for discrete actions. It adds two fields to those of its bases.
+    """DQN, for discrete actions. It adds three fields to those of its bases.
 
     Attributes:
         double: The online network picks the next action, and the target network values it.
         dueling: The built-in critic learns a state's value and its actions' advantages apart.
+        target_period: The gradient steps from one move of the target network to the next.
     """
 
     total_timesteps: Count = 200_000
@@ -44,6 +46,7 @@ class DQNConfig(OffPolicyConfig, EpsilonGreedyConfig):
 
     double: Flag = True
     dueling: Flag = True
+    target_period: Count = 1
 
     roles = ("critic",)
 
@@ -74,7 +77,11 @@ class DQNConfig(OffPolicyConfig, EpsilonGreedyConfig):
                 state, ["critic", "encoder"], DiscreteQ.critic_loss, batch, targets, key=key
             )
             # The target stands still where the step was skipped.
-            return follow_targets(state, self.tau * metrics["update_count"]), metrics
+            tau = self.tau * metrics["update_count"]
+            if self.target_period == 1:
+                return follow_targets(state, tau), metrics
+            is_due = step % self.target_period == 0
+            return when(is_due, lambda state: (follow_targets(state, tau), {}), state)[0], metrics
 
         def update(
             state: TrainState, rollout: Rollout, key: jax.Array

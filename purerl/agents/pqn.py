@@ -1,4 +1,8 @@
-"""Parallelised Q-learning, with no replay and no target (Gallici et al. 2024, arXiv:2407.04811)."""
+"""Parallelised Q-learning, with no replay and no target (Gallici et al. 2024, arXiv:2407.04811).
+
+On a team's shared reward it is PQN-VDN: the team's Q is the sum of its agents' (arXiv:1706.05296).
+Each agent has a target for its share of the reward, and these sum to the team's target.
+"""
 
 from typing import Any
 
@@ -24,6 +28,8 @@ from purerl.parts import (
     epsilon_greedy,
     lambda_returns,
     screen,
+    team_share,
+    team_sum,
     track_obs,
 )
 
@@ -62,7 +68,8 @@ class PQNConfig(MinibatchConfig, EpsilonGreedyConfig):
         def loss(new: DiscreteQ, features: Any, sample: Any) -> tuple[jax.Array, Metrics]:
             action, target = sample
             q = new.q(features, action)
-            return jnp.square(q - target).sum(), {"q_value": q.mean(), "q_target": target}
+            error = team_sum(self, spec, q - target)
+            return jnp.square(error).sum(), {"q_value": q.mean(), "q_target": target}
 
         def update(
             state: TrainState, rollout: Rollout, key: jax.Array
@@ -76,7 +83,7 @@ class PQNConfig(MinibatchConfig, EpsilonGreedyConfig):
                 return online.q_values(online.features(row["next_obs"])).max()
 
             target = lambda_returns(
-                reward=rollout.reward,
+                reward=team_share(spec, rollout.reward),
                 next_value=jax.vmap(jax.vmap(next_value))(rollout.fields()),
                 terminated=rollout.terminated,
                 truncated=rollout.truncated | ~jnp.roll(valid, -1, 0),  # None crosses a bad row.

@@ -42,6 +42,8 @@ OptionalNumber = Annotated[float | None, checks.optional(checks.finite)]
 
 ACTIVATIONS = ("elu", "gelu", "leaky_relu", "relu", "selu", "silu", "swish", "tanh")
 IMAGE_LAYOUTS = ("hwc", "chw", "thwc", "tchw")
+# By name, so that they hold for users' algorithms too. Each is rounded up to whole iterations.
+COUNTS_OF_STEPS = "total_timesteps", "buffer_size", "learning_starts", "critic_warmup"
 _MAX_ITERATIONS = 2**31 - 1
 
 
@@ -134,6 +136,7 @@ class Config(FrozenTree):
             "tchw". None tells them from each image's shape.
         obs_groups: For a dict observation, the entries that "actor", "critic" and "rnd" each see.
         normalize_obs: Standardise observations by their running moments.
+        scale_pixels: Divide observations of uint8 by 255, where `normalize_obs` is off.
         recurrent: "gru" or "lstm" ends the encoder with such a layer. None is off.
         memory_size: The width of that layer.
         num_critics: The size of the ensemble of critics.
@@ -145,6 +148,9 @@ class Config(FrozenTree):
         rnd_coef: The weight of Random Network Distillation's bonus for novelty. None is off.
         rnd_sizes: The layers of its two networks, of which the last is their output.
         rnd_learning_rate: Of its predictor.
+        share_parameters: A team's agents learn one set of networks, and not one each.
+        agent_ids: Those shared networks also see which agent they serve.
+        share_rewards: Each of a team's agents learns from the sum of their rewards.
         num_logs: Log points in the run, at most one an iteration.
         eval_episodes: Greedy episodes at each log point, reported as `eval_return`.
         num_devices: The devices over which one run is sharded. All sizes stay those of the whole.
@@ -173,6 +179,7 @@ class Config(FrozenTree):
         dataclasses.field(default_factory=dict)
     )
     normalize_obs: Flag = True
+    scale_pixels: Flag = False
     recurrent: Annotated[str | None, checks.optional(checks.one_of("gru", "lstm"))] = None
     memory_size: Count = 64
     num_critics: Count = 1
@@ -190,6 +197,9 @@ class Config(FrozenTree):
     rnd_coef: Annotated[float | None, checks.optional(checks.non_negative)] = None
     rnd_sizes: Sizes = (64, 64, 32)
     rnd_learning_rate: Coefficient = 1e-3
+    share_parameters: Flag = True
+    agent_ids: Flag = True
+    share_rewards: Flag = False
     num_logs: Count = 100
     eval_episodes: Annotated[int, checks.whole(0)] = 0
     num_devices: Count = 1
@@ -200,6 +210,8 @@ class Config(FrozenTree):
     """What the algorithm trains beside any encoder: the names in a dict of learning rates."""
 
     _learns_from_rewards: ClassVar[bool] = True
+    # "by agent", "whole" for one that gets a team's own spaces, or "never".
+    _takes_teams: ClassVar[str] = "by agent"
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()

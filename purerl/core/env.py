@@ -2,14 +2,15 @@
 
 import copy
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, Self, TypeVar
 
 import jax
 from flax import struct
 
-from purerl.core.spaces import ActionSpace, ObservationSpace
+from purerl.core import checks
+from purerl.core.spaces import ActionSpace, ObservationSpace, stacked
 
 
 class TimeStep(struct.PyTreeNode):
@@ -17,7 +18,7 @@ class TimeStep(struct.PyTreeNode):
 
     Attributes:
         obs: The observation that follows it, also when the episode has ended.
-        reward: A scalar.
+        reward: A scalar, or for a `Team` that does not share it, one for each agent.
         terminated: The task has ended, so the future is worth nothing.
         truncated: The episode is cut short, and the future still counts. The library applies
             `max_episode_steps` itself; this is for other cuts.
@@ -39,6 +40,39 @@ class TimeStep(struct.PyTreeNode):
     next_level: Any = None
 
 
+@dataclasses.dataclass(frozen=True, init=False)
+class Team:
+    """As an environment's attribute `team`, it says that several agents act at each step.
+
+    Each part of an observation and of an action then has a first axis of agents. An episode ends
+    for all at once. An observation may have an entry "alive", with a flag for each agent.
+
+    Args:
+        agents: Their names, or how many they are.
+        shared_reward: A step gives one reward for the team, and not one for each agent.
+    """
+
+    names: tuple[str, ...]
+    shared_reward: bool
+
+    def __init__(self, agents: int | Sequence[str], *, shared_reward: bool = False) -> None:
+        if not isinstance(agents, list | tuple):
+            agents = [f"agent_{i}" for i in range(checks.count("Team's agents", agents))]
+        names = tuple(map(str, agents))
+        if not names or len(set(names)) < len(names):
+            raise ValueError(f"Team's agents are {list(names)}; give each a name of its own.")
+        vars(self).update(names=names, shared_reward=checks.flag("shared_reward", shared_reward))
+
+    @property
+    def size(self) -> int:
+        """The number of agents."""
+        return len(self.names)
+
+    def stack(self, space: Any) -> Any:
+        """The team's space, from that of one agent."""
+        return jax.tree.map(lambda part: stacked(part, self.size), space)
+
+
 class Env:
     """One unbatched environment, as pure functions with no auto-reset.
 
@@ -50,6 +84,11 @@ class Env:
     One with a curriculum of its own has the attributes `level`, where training starts, and
     `eval_level`, and gives `TimeStep.next_level`. Its `reset` and `step` read `self.level`, which
     the library sets for each episode.
+
+    One with several agents has a `Team` as its attribute `team`.
+
+    Set `staggered_resets = True` where a reset is dear and episodes end at different times. Only
+    those that have ended are then reset, a few at once, and not the whole batch.
     """
 
     observation_space: ObservationSpace
@@ -65,6 +104,29 @@ class Env:
         raise NotImplementedError(
             f"Give {type(self).__name__} a step(key, state, action) -> (state, TimeStep)."
         )
+
+
+class BatchedEnv:
+    """A batch of environments in JAX, as pure functions with no auto-reset.
+
+    It is for a simulator that steps its whole batch at once, where `vmap` would not do. Its spaces
+    and other attributes are those of one `Env`. Arrays of its state with no axis of `num_envs` are
+    common to the batch, and stay as they are when episodes begin anew.
+    """
+
+    observation_space: ObservationSpace
+    action_space: ActionSpace
+    max_episode_steps: int | None = None
+
+    def reset(self, key: jax.Array, num_envs: int) -> tuple[Any, Any]:
+        """Start an episode in each of `num_envs`, of which there may be any number."""
+        name = type(self).__name__
+        raise NotImplementedError(f"Give {name} a reset(key, num_envs) -> (state, obs).")
+
+    def step(self, key: jax.Array, state: Any, action: Any) -> tuple[Any, TimeStep]:
+        """Take an action in each. Returns `state, TimeStep`, whose arrays begin with the batch."""
+        name = type(self).__name__
+        raise NotImplementedError(f"Give {name} a step(key, state, action) -> (state, TimeStep).")
 
 
 class _FromInner:
@@ -150,6 +212,8 @@ class EnvSpec:
         expert_metrics: Figures of the expert behind those, for the logs.
         origin: In the spec that `Config.build` gets, which has the standard form of each space,
             the spec with the environment's own spaces.
+        team: The environment's, or None. `Config.build` gets the spaces of one of its agents.
+        frame_stack: Whether an observation is a stack of the latest frames; see `HostEnv`.
     """
 
     observation_space: ObservationSpace
@@ -160,6 +224,8 @@ class EnvSpec:
     demonstrations: Any = dataclasses.field(default=None, compare=False, repr=False)
     expert_metrics: Mapping[str, float] = dataclasses.field(default_factory=dict, compare=False)
     origin: "EnvSpec | None" = dataclasses.field(default=None, compare=False, repr=False)
+    team: Team | None = None
+    frame_stack: bool = False
     # Categories are equal whatever their dtype, and two specs are not.
     dtypes: tuple[Any, ...] = dataclasses.field(init=False, repr=False)
 
@@ -183,6 +249,9 @@ class HostEnv:
         num_envs: How many step together.
         obs_groups: What the config's `obs_groups` is by default.
         extras: The shape and dtype, for one environment, of each entry of `TimeStep.extras`.
+        team: Optional: a `Team`, where several agents act.
+        stacks_frames: Optional: True if an observation is one array of the latest frames, the
+            oldest first. A replay buffer then stores each frame once.
     """
 
     observation_space: ObservationSpace
@@ -244,11 +313,15 @@ def set_attributes(env: Any, options: Mapping[str, Any]) -> None:
 def is_simulator(value: Any) -> bool:
     """Whether it is an environment that keeps its own state, outside JAX."""
     task = value.unwrapped if hasattr(type(value), "unwrapped") else None
-    return isinstance(value, HostEnv) or is_of_gymnasium(type(value)) or is_lab_task(task)
+    return isinstance(value, HostEnv) or is_of_a_host_suite(type(value)) or is_lab_task(task)
 
 
-def is_of_gymnasium(cls: type) -> bool:
-    return any(ancestor.__module__.partition(".")[0] == "gymnasium" for ancestor in cls.__mro__)
+def is_of_a_host_suite(cls: type) -> bool:
+    return is_of("gymnasium", cls) or is_of("pettingzoo", cls)
+
+
+def is_of(package: str, cls: type) -> bool:
+    return any(ancestor.__module__.partition(".")[0] == package for ancestor in cls.__mro__)
 
 
 def is_lab_task(task: Any) -> bool:

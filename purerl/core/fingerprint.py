@@ -28,7 +28,7 @@ import flax.linen as nn
 import jax
 import numpy as np
 
-from purerl.core.env import HostEnv, is_of_gymnasium, is_simulator
+from purerl.core.env import HostEnv, is_of, is_simulator
 
 _SCALARS = type(None), bool, int, float, complex, str, bytes, range, slice, np.dtype, np.generic
 _PLAIN = tuple, list, dict, set, np.ndarray, types.FunctionType, functools.partial
@@ -254,7 +254,7 @@ def _is_setting(cls: type, name: str, value: Any) -> bool:
     changers = _changers(cls).get(name, set()) - {"__init__", "__post_init__"}
     if name.lstrip("_") in _arguments(cls) or isinstance(value, HostEnv):
         return not _stepping(cls) & changers
-    if name in _GYMNASIUM_SETTINGS and is_of_gymnasium(cls):
+    if name in _GYMNASIUM_SETTINGS and is_of("gymnasium", cls):
         return not changers
     if _is_library(sys.modules.get(cls.__module__)):  # Its arrays may be views of a C library's.
         return isinstance(value, (*_SCALARS, tuple)) and not changers and not name.startswith("_")

@@ -32,6 +32,12 @@ MEMORY = "agent_memory"
 # A dict of an environment's `TimeStep.metrics`.
 METRICS = "env_metrics"
 
+# Where a team's agents have rewards of their own, these. A row's `reward` is their sum.
+AGENT_REWARDS = "agent_rewards"
+
+# Extras that an agent learns from in place of `reward` and `terminated`, which the logs keep.
+TRAINING_REWARD, TRAINING_TERMINATED = "training_reward", "training_terminated"
+
 # The part of the reward that pays for exploring.
 BONUS = "rnd_bonus"
 

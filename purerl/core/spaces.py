@@ -14,6 +14,9 @@ from purerl.core import checks
 MASK = "action_mask"
 """The entry of an observation that says which actions are allowed."""
 
+ALIVE = "alive"
+"""The entry of a team's observation that says whose actions still count."""
+
 # Suites write "no bound" as the largest float32.
 _UNBOUNDED = 1e30
 
@@ -180,6 +183,23 @@ def zeros(space: Any) -> Any:
 
 def shapes(space: Any) -> Any:
     return jax.tree.map(lambda part: part.shape, space)
+
+
+def stacked(part: Space, length: int) -> Space:
+    """Of that many values on a new first axis."""
+    shape = (length, *part.shape)
+    if isinstance(part, Box):
+        return Box(part.low, part.high, shape, part.dtype)
+    first, sizes = (np.broadcast_to(x, shape) for x in category_range(part))
+    return MultiDiscrete(sizes, first, part.dtype)
+
+
+def unstacked(part: Space) -> Space:
+    """Of the last value on the first axis."""
+    if isinstance(part, Box):
+        return Box(part.low[-1], part.high[-1], part.shape[1:], part.dtype)
+    first, sizes = (x[-1] for x in category_range(part))
+    return (MultiDiscrete if sizes.ndim else Discrete)(sizes, first, part.dtype)
 
 
 def entries(parts: Any) -> dict[str, Any]:

@@ -10,12 +10,13 @@ import jax.numpy as jnp
 
 from purerl.core import checks, spaces
 from purerl.core.config import check_obs_groups
-from purerl.core.env import Env, EnvSpec, HostEnv, TimeStep, Wrapper
-from purerl.core.rollout import METRICS, PLAIN_OBS, STANDARD_FIELDS
-from purerl.core.spaces import ActionSpace, ObservationSpace, Space
+from purerl.core.env import Env, EnvSpec, HostEnv, Team, TimeStep, Wrapper
+from purerl.core.rollout import AGENT_REWARDS, METRICS, PLAIN_OBS, STANDARD_FIELDS, TRAINING_REWARD
+from purerl.core.spaces import ALIVE, ActionSpace, ObservationSpace, Space
 from purerl.fast.keys import is_key, light_key, standard_key
 
 _RESERVED_EXTRAS = (*STANDARD_FIELDS, "first", "duration", "raw_action", "actor_output", METRICS)
+_RESERVED_IN_TEAMS = AGENT_REWARDS, TRAINING_REWARD
 
 
 class CheckedEnv(Wrapper):
@@ -36,6 +37,7 @@ class CheckedEnv(Wrapper):
         super().__init__(env)
         self._name = name = type(env).__name__
         self.observation_space, self.action_space = declared_spaces(env)
+        self._team = declared_team(env, self.observation_space, self.action_space)
         self.max_episode_steps = checks.optional(checks.count)(
             f"{name}.max_episode_steps", env.max_episode_steps
         )
@@ -64,6 +66,7 @@ class CheckedEnv(Wrapper):
             obs_groups=dict(check_obs_groups(f"{name}.obs_groups", groups)),
             demonstrations=getattr(env, "demonstrations", None),
             expert_metrics=getattr(env, "expert_metrics", {}),
+            team=self._team,
         )
 
     def reset(self, key: jax.Array) -> tuple[Any, Any]:
@@ -113,7 +116,17 @@ class CheckedEnv(Wrapper):
                 raise ValueError(f"{where} gives {field} as {describe(value)}; give one number.")
             return jnp.asarray(value).reshape(()).astype(dtype)
 
-        extras = _extras(where, timestep.extras)
+        def reward() -> jax.Array:
+            if self._team is None or self._team.shared_reward:
+                return scalar("reward", jnp.float32)
+            if timestep.reward is None or jnp.asarray(timestep.reward).shape != (self._team.size,):
+                raise ValueError(
+                    f"{where} gives reward as {describe(timestep.reward)}; give one for each of "
+                    f"{self._team.size} agents, or declare Team(..., shared_reward=True)."
+                )
+            return jnp.asarray(timestep.reward, jnp.float32)
+
+        extras = _extras(where, timestep.extras, self._team)
         is_users = not type(self.env).__module__.startswith("purerl.")
         if is_users and isinstance(extras.get(PLAIN_OBS), dict):
             del extras[PLAIN_OBS]  # It lacks whatever the user's wrapper does to observations.
@@ -123,7 +136,7 @@ class CheckedEnv(Wrapper):
             metrics["level"] = jnp.float32(getattr(self.env, "level", 0))
         return _arrays(where, state), TimeStep(
             obs=_observation(where, self.observation_space, timestep.obs),
-            reward=scalar("reward", jnp.float32),
+            reward=reward(),
             terminated=scalar("terminated", bool),
             truncated=scalar("truncated", bool),
             extras=extras,
@@ -222,10 +235,10 @@ def _observation(where: str, space: Any, obs: Any, name: str = "obs") -> Any:
     return jax.lax.convert_element_type(obs, dtype)
 
 
-def _extras(where: str, extras: Any) -> dict[str, Any]:
+def _extras(where: str, extras: Any, team: Team | None) -> dict[str, Any]:
     if not isinstance(extras, Mapping):
         raise ValueError(f"{where} gives extras as {describe(extras)}; give a dict of arrays.")
-    check_extra_names(where, extras)
+    check_extra_names(where, extras, team)
     return _arrays(where, dict(extras), "extras")
 
 
@@ -271,9 +284,31 @@ def declared_spaces(env: Any) -> tuple[ObservationSpace, ActionSpace]:
     )
 
 
-def check_extra_names(where: str, names: Iterable[str]) -> None:
+def declared_team(env: Any, observation_space: Any, action_space: Any) -> Team | None:
+    """An attribute `team` of any other type may serve the environment itself."""
+    if not isinstance(team := getattr(env, "team", None), Team):
+        return None
+    for name, space in ("observation_space", observation_space), ("action_space", action_space):
+        for path, part in jax.tree.leaves_with_path(space):
+            is_free = name == "observation_space" and isinstance(part, spaces.Box)
+            has_axis = part.shape[:1] == (team.size,)
+            if not (has_axis and (is_free or team.stack(spaces.unstacked(part)) == part)):
+                raise ValueError(
+                    f"{type(env).__name__}.{name}{jax.tree_util.keystr(path)} is {part}, and its "
+                    f"team has {team.size} agents; make it with team.stack(one agent's space)."
+                )
+    alive = observation_space.get(ALIVE) if isinstance(observation_space, dict) else None
+    if alive is not None and not (isinstance(alive, spaces.Box) and alive.shape == (team.size,)):
+        raise ValueError(
+            f"The observation's {ALIVE!r} is {alive}; declare it as "
+            f"purerl.Box(0, 1, ({team.size},), bool)."
+        )
+    return team
+
+
+def check_extra_names(where: str, names: Iterable[str], team: Team | None) -> None:
     for name in names:
-        if name in _RESERVED_EXTRAS:
+        if name in _RESERVED_EXTRAS or (team and name in _RESERVED_IN_TEAMS):
             raise ValueError(
                 f"{where} gives extras[{name!r}], a name that rollouts use; rename it."
             )

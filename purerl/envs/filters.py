@@ -12,9 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from purerl.core import checks, spaces
-from purerl.core.env import Env, TimeStep, Wrapper
+from purerl.core.env import Env, EnvSpec, TimeStep, Wrapper
 from purerl.core.rollout import PLAIN_OBS
-from purerl.core.spaces import MASK, Box, MultiDiscrete, Space
+from purerl.core.spaces import ALIVE, MASK, Box, Space
 from purerl.envs.contract import checked
 
 MAX_STEPS = 10_000  # Of a history or a delay.
@@ -74,7 +74,7 @@ class History(Filter):
         super().__init__(value, observation_space, action_space)
         self._plain = observation_space
         self._lengths = for_each_part("History", self.value, observation_space, lambda _: True)
-        self.observation_space = self._map(_stacked_space, observation_space)
+        self.observation_space = self._map(lambda n, x: spaces.stacked(x, n), observation_space)
 
     def start(self, key: jax.Array, obs: Any) -> tuple[Any, Any]:
         stack = self._map(lambda length, x: jnp.broadcast_to(x, (length, *x.shape)), obs)
@@ -89,14 +89,6 @@ class History(Filter):
             return x if length is None else function(length, x, *others)
 
         return jax.tree.map(of_part, self._plain, self._lengths, *trees)
-
-
-def _stacked_space(length: int, part: Space) -> Space:
-    shape = (length, *part.shape)
-    if isinstance(part, Box):
-        return Box(part.low, part.high, shape, part.dtype)
-    first, sizes = (np.broadcast_to(x, shape) for x in spaces.category_range(part))
-    return MultiDiscrete(sizes, first, part.dtype)
 
 
 class ObservationNoise(Filter):
@@ -157,6 +149,44 @@ class ActionDelay(Filter):
         return (queue, delay), jax.tree.map(lambda x: x[delay], queue)
 
 
+class ForEachAgent(Filter):
+    """Another filter, of which each of a team's agents has its own. Who is alive passes it by."""
+
+    def __init__(self, kind: type[Filter], value: Any, spec: EnvSpec) -> None:
+        assert spec.team is not None
+        own = jax.tree.map(spaces.unstacked, (spec.observation_space, spec.action_space))
+        self._filter, self._size = kind(value, _without_alive(own[0]), own[1]), spec.team.size
+        filtered = spec.team.stack(self._filter.observation_space)
+        self.observation_space = _with_alive(filtered, spec.observation_space)
+
+    def start(self, key: jax.Array, obs: Any) -> tuple[Any, Any]:
+        keys = jax.random.split(key, self._size)
+        memory, seen = jax.vmap(self._filter.start)(keys, _without_alive(obs))
+        return memory, _with_alive(seen, obs)
+
+    def act(self, memory: Any, action: Any) -> tuple[Any, Any]:
+        return jax.vmap(self._filter.act)(memory, action)
+
+    def see(self, key: jax.Array, memory: Any, obs: Any) -> tuple[Any, Any]:
+        keys = jax.random.split(key, self._size)
+        memory, seen = jax.vmap(self._filter.see)(keys, memory, _without_alive(obs))
+        return memory, _with_alive(seen, obs)
+
+
+def _without_alive(obs: Any) -> Any:
+    return {name: obs[name] for name in obs if name != ALIVE} if _has(obs, ALIVE) else obs
+
+
+def _with_alive(obs: Any, source: Any) -> Any:
+    return obs | {ALIVE: source[ALIVE]} if _has(source, ALIVE) else obs
+
+
+def filter_for(spec: EnvSpec, kind: type[Filter], value: Any) -> Filter:
+    if spec.team is not None:
+        return ForEachAgent(kind, value, spec)
+    return kind(value, spec.observation_space, spec.action_space)
+
+
 def for_each_part(name: str, value: Any, space: Any, suits: Callable[[Space], bool]) -> Any:
     """A tree like the space: the value for each part that it reaches, and elsewhere None."""
 
@@ -205,7 +235,7 @@ class Filtered(Nesting):
 
     def __init__(self, env: Env, kind: type[Filter], value: Any) -> None:
         super().__init__(inner := checked(env))
-        self._filter = kind(value, inner.observation_space, inner.action_space)
+        self._filter = filter_for(inner.spec, kind, value)
         self.observation_space = self._filter.observation_space
         self._keeps_obs = kind.changes_obs and PLAIN_OBS not in inner.spec.extras
 

@@ -13,7 +13,16 @@ from typing import Any
 
 import jax
 
-from purerl.core.env import Env, HostEnv, is_lab_task, is_of_gymnasium, is_simulator, unwrapped_id
+from purerl.core.env import (
+    BatchedEnv,
+    Env,
+    HostEnv,
+    is_lab_task,
+    is_of,
+    is_of_a_host_suite,
+    is_simulator,
+    unwrapped_id,
+)
 from purerl.envs.hosts.launching import GPU_SUITES
 
 Make = Callable[..., Any]
@@ -49,10 +58,14 @@ class BuiltIn:
 
     The module has `from_name`, and may have `names`, `registration` and `from_object`. Those in JAX
     build under `ensure_compile_time_eval`, since what is made inside jit outlives the trace.
+
+    Attributes:
+        package: What the suite needs beyond the core. The extra of the suite's name installs it.
     """
 
     module_name: str
     is_host: bool = False
+    package: str | None = None
 
     @property
     def module(self) -> ModuleType:
@@ -113,7 +126,17 @@ def registration_of(id: Any) -> Any:
 
 def missing_suites() -> list[str]:
     """Each comes with the extra of its name."""
-    return [] if importlib.util.find_spec("mujoco_playground") else ["playground"]
+    packages = {name: x.package for name, x in _suites.items() if isinstance(x, BuiltIn)}
+    return [name for name, x in packages.items() if x and not importlib.util.find_spec(x)]
+
+
+def installer(suite: str) -> str:
+    return f'pip install "purerl[{suite}]"'
+
+
+def check_installed(id: str) -> None:
+    if (suite := id.partition("/")[0]) in missing_suites():
+        raise ValueError(f"env is {id!r}, whose suite is not installed; run `{installer(suite)}`.")
 
 
 def takes_num_envs(id: str) -> bool:
@@ -132,7 +155,7 @@ def is_host_id(id: str) -> bool:
 def _makes_a_host(id: str, make: Make, positional: int) -> bool:
     """By its class or its parameters where they tell, and otherwise by making one."""
     if isinstance(make, type) and not positional:
-        return issubclass(make, HostEnv) or is_of_gymnasium(make)
+        return issubclass(make, HostEnv) or is_of_a_host_suite(make)
     if takes_num_envs(id):
         return True
     with contextlib.suppress(Exception):  # It needs options, or making it will say what is wrong.
@@ -157,9 +180,16 @@ def _check_not_built_in(name: str, value: str, prefix: str) -> None:
 
 register_suite("brax", BuiltIn("suites.brax"))
 register_suite("gymnax", BuiltIn("suites.gymnax"))
-register_suite("playground", BuiltIn("suites.playground"))
+register_suite("craftax", BuiltIn("suites.craftax", package="craftax"))
+register_suite("jaxmarl", BuiltIn("suites.jaxmarl", package="jaxmarl"))
+register_suite("jumanji", BuiltIn("suites.jumanji", package="jumanji"))
+register_suite("playground", BuiltIn("suites.playground", package="mujoco_playground"))
+register_suite("xminigrid", BuiltIn("suites.xminigrid", package="xminigrid"))
 register_suite("purerl", BuiltIn("tasks"))
 register_suite("gymnasium", BuiltIn("hosts.gymnasium", is_host=True))
+register_suite("atari", BuiltIn("hosts.gymnasium.atari", is_host=True, package="ale_py"))
+register_suite("envpool", BuiltIn("hosts.gymnasium.envpool", is_host=True, package="envpool"))
+register_suite("pettingzoo", BuiltIn("hosts.pettingzoo", is_host=True, package="pettingzoo"))
 register_suite("isaacgym", BuiltIn("hosts.isaacgym", is_host=True))
 register_suite("isaaclab", BuiltIn("hosts.isaaclab", is_host=True))
 register_suite("mjlab", BuiltIn("hosts.mjlab", is_host=True))
@@ -194,6 +224,7 @@ def adapted(id: Any, options: Mapping[str, Any]) -> HostEnv:
     if not isinstance(id, str):
         return importlib.import_module(f"purerl.envs.hosts.{suite_of(id)}").from_object(id, options)
     if suite := built_in(id):
+        check_installed(id)
         return suite(id.partition("/")[2], **options)
     return _users_host(id, dict(options))
 
@@ -208,15 +239,15 @@ def _users_host(id: str, options: dict[str, Any]) -> HostEnv:
         return adapted(env, {})
     num_envs = options.pop("num_envs", 1)
     env = made(id, options)
-    if suite_of(env) != "gymnasium" or hasattr(env, "num_envs"):
+    if (suite := suite_of(env)) not in ("gymnasium", "pettingzoo") or hasattr(env, "num_envs"):
         return adapted(env, {})
     envs = [env, *(made(id, options) for _ in range(num_envs - 1))]
     if any(other.unwrapped is env.unwrapped for other in envs[1:]):
         raise ValueError(f"env is {id!r}, whose make returns one object again; make a new one.")
-    return importlib.import_module("purerl.envs.hosts.gymnasium").from_copies(envs)
+    return importlib.import_module(f"purerl.envs.hosts.{suite}").from_copies(envs)
 
 
-def check_no_options(env: Env | HostEnv, options: Mapping[str, Any]) -> None:
+def check_no_options(env: Env | BatchedEnv | HostEnv, options: Mapping[str, Any]) -> None:
     if options:
         raise ValueError(
             f"env_options has {sorted(options)}, and env is a finished {type(env).__name__}; "
@@ -227,8 +258,8 @@ def check_no_options(env: Env | HostEnv, options: Mapping[str, Any]) -> None:
 def suite_of(id: Any) -> str | None:
     if isinstance(id := unwrapped_id(id), str):
         return id.partition("/")[0] if "/" in id else None
-    if isinstance(id, Env | type):
+    if isinstance(id, Env | BatchedEnv | type):
         return None
     if is_lab_task(getattr(id, "unwrapped", None)):
         return "isaaclab"  # Also for mjlab.
-    return "gymnasium" if is_of_gymnasium(type(id)) else None
+    return next((x for x in ("gymnasium", "pettingzoo") if is_of(x, type(id))), None)

@@ -62,6 +62,8 @@ class OptionsWrapper(Wrapper):
         self.lengths = checks.sequence_of(checks.count, "[5, 5, 10]")("lengths", lengths)
         if not self.lengths or inner.spec.has_duration:
             raise ValueError("Give lengths one or more options, and an env whose steps are single.")
+        if inner.spec.team:
+            raise ValueError("env is a team's, whose agents step together; use one with one agent.")
         if not isinstance(inner.action_space, Space):
             raise ValueError(f"env has the actions {inner.action_space}; a plan needs one array.")
         self._masked, self._noise = (

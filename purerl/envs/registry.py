@@ -10,10 +10,11 @@ import jax
 
 from purerl.core import checks
 from purerl.core.config import Config
-from purerl.core.env import Env, WrapperOption
+from purerl.core.env import BatchedEnv, Env, WrapperOption
 from purerl.core.fingerprint import file_stamps, fingerprint
 from purerl.core.frozen import Static
 from purerl.envs import ids
+from purerl.envs.batched import OneOfBatch
 from purerl.envs.contract import CheckedEnv, checked
 from purerl.envs.curricula import Stages, current_request, final_request, option_schedules
 from purerl.envs.hosts import live
@@ -21,19 +22,17 @@ from purerl.envs.hosts.contract import CheckedHost
 from purerl.envs.hosts.requests import Request
 from purerl.envs.wrapping import RANDOMIZE, WRAPPER_OPTIONS, unfolded, varying, wrapped
 
-_PACKAGES = {"brax": "brax", "gymnax": "gymnax", "playground": "mujoco_playground"}
 _DRIVING = "purerl/Crossroads", "purerl/Roundabout"
 
 
 def make_env(id: Any, **options: Any) -> Any:
     """An environment from an id such as "gymnax/CartPole-v1" or "brax/ant", or from an object.
 
-    The object is an `Env`, a Brax, MuJoCo Playground or gymnax environment, or the pair that
-    `gymnax.make` returns. For gymnax, the options are the constructor's arguments and the fields of
-    the parameters. For Brax they are the constructor's, `episode_length` and `action_repeat`. For
-    Playground they are the fields of the task's config, and `domain_randomization`. For an id from
-    `register_env` or `register_suite` they are the arguments of its `make`. Any environment also
-    takes the names of `purerl.wrappers`, such as `History=4`.
+    The object is an `Env`, a `BatchedEnv`, a suite's own environment, or the pair that gymnax's or
+    XLand-MiniGrid's `make` returns. The options are the suite's own: the arguments of a constructor
+    and the fields of a task's parameters. For an id from `register_env` or `register_suite` they
+    are the arguments of its `make`. Any environment also takes the names of `purerl.wrappers`, such
+    as `History=4`.
 
     A simulator outside JAX, such as "gymnasium/CartPole-v1", gives a `HostEnv` of `num_envs`
     environments, which is yours to close.
@@ -45,9 +44,9 @@ def make_env(id: Any, **options: Any) -> Any:
 def _in_jax(id: Any, /, **options: Any) -> Env:
     if isinstance(id, WrapperOption):  # Within another of its kind.
         return make_env(id, **options)
-    if isinstance(id, Env):
+    if isinstance(id, Env | BatchedEnv):
         ids.check_no_options(id, options)
-        return id
+        return id if isinstance(id, Env) else OneOfBatch(id)
     if not isinstance(id, str):
         return _adapter(_suite_of(id)).from_object(id, options)
     suite, _, name = id.partition("/")
@@ -68,8 +67,7 @@ def _in_jax(id: Any, /, **options: Any) -> Env:
                 "give them defaults, or give make a parameter num_envs."
             )
         return make_env(env)
-    if suite in ids.missing_suites():
-        raise ValueError(f"env is {id!r}, whose suite is not installed; run `{installer(suite)}`.")
+    ids.check_installed(id)
     return make(**options)
 
 
@@ -86,10 +84,6 @@ def env_ids() -> list[str]:
     """Of the installed suites in JAX, all of which it imports."""
     suites = [x for x in ids.suites() if x not in ids.missing_suites() and _is_ours_in_jax(x)]
     return [f"{suite}/{name}" for suite in suites for name in sorted(_adapter(suite).names())]
-
-
-def installer(suite: str) -> str:
-    return f'pip install "purerl[{suite}]"'
 
 
 def env_of(cfg: Config) -> CheckedEnv | CheckedHost:
@@ -151,8 +145,12 @@ def _remembered(request: Static, contents: Any, x64: bool) -> CheckedEnv:
     return checked(make_env(id, **options))
 
 
+def _built_in(suite: str) -> ids.BuiltIn:
+    return cast(ids.BuiltIn, ids.suites()[suite])
+
+
 def _adapter(suite: str) -> ModuleType:
-    return cast(ids.BuiltIn, ids.suites()[suite]).module
+    return _built_in(suite).module
 
 
 def _is_ours_in_jax(suite: str) -> bool:
@@ -163,11 +161,11 @@ def _suite_of(source: Any) -> str:
     if isinstance(source, type):
         raise ValueError(f"env is the class {source.__name__}; pass an instance of it.")
     env = source[0] if isinstance(source, tuple) and len(source) == 2 else source
+    packages = {_built_in(x).package or x: x for x in ids.suites() if _is_ours_in_jax(x)}
     for ancestor in type(env).__mro__:
-        for suite, package in _PACKAGES.items():
-            if ancestor.__module__.partition(".")[0] == package:
-                return suite
+        if (package := ancestor.__module__.partition(".")[0]) in packages.keys() - {"purerl"}:
+            return packages[package]
     raise ValueError(
         f"env is {source!r}; use an id such as 'gymnax/CartPole-v1', a subclass of purerl.Env, "
-        "or a gymnax, Brax, Playground, Gymnasium, Isaac Lab or mjlab environment."
+        "or an environment of one of the suites that `purerl list` shows."
     )

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from purerl.core import checks
-from purerl.core.env import Env, TimeStep, WrapperOption, at_level
+from purerl.core.env import BatchedEnv, Env, TimeStep, WrapperOption, at_level
 from purerl.envs import filters
 from purerl.envs.repeat import ActionRepeat
 
@@ -58,7 +58,7 @@ def wrapped(make: Callable[..., Env], id: Any, options: Options) -> Env:
     """`make(id, **its own options)`, within the wrappers that the others name."""
     own, wrappers = split_options(options)
     if RANDOMIZE in wrappers:
-        if isinstance(id, Env):
+        if isinstance(id, Env | BatchedEnv):
             raise ValueError(
                 f"{RANDOMIZE} builds env anew from its options, and env is a finished "
                 f"{type(id).__name__}; give its class an id with purerl.register_env."

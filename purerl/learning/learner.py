@@ -15,6 +15,7 @@ from purerl.core.rollout import MEMORY, Rollout, recorded
 from purerl.fast.gathering import permutations, row_taker
 from purerl.learning.descent import Descent
 from purerl.learning.preprocessing import obs_normalizers
+from purerl.learning.teams import agents_side_by_side
 from purerl.networks.network import STATISTICS, Params, over_samples
 from purerl.networks.roles import Networks
 from purerl.ops.bad_numbers import row_weights
@@ -170,17 +171,20 @@ class Learner(Generic[N]):
 
         `valid` and `samples` begin with the rollout's axes, and the features are of its `obs`. The
         config is a `MinibatchConfig`, and by default all roles move for its `num_epochs`. Recurrent
-        networks get the whole rollouts of some environments as a minibatch. The metrics gain
-        `loss`, `grad_norm` and `skipped_update_count`.
+        networks get the whole rollouts of some environments as a minibatch, and a team's agents
+        stay together. The metrics gain `loss`, `grad_norm` and `skipped_update_count`.
         """
         cfg: Any = self.cfg
         roles, epochs = self._known(roles), epochs or cfg.num_epochs
         table = self._table(rollout, (samples, row_weights(valid)), key)
-        rows = len(jax.tree.leaves(table)[0])
-        if self.networks.recurrent_roles and rows % cfg.num_minibatches:
+        rows, together = (
+            len(jax.tree.leaves(table)[0]),
+            agents_side_by_side(cfg, self.networks.spec),
+        )
+        if self.networks.recurrent_roles and (rows // together) % cfg.num_minibatches:
             raise ValueError(
                 f"num_minibatches is {cfg.num_minibatches}, and a recurrent network learns from "
-                f"whole environments; use a divisor of num_envs, which is {rows}"
+                f"whole environments; use a divisor of num_envs, which is {rows // together}"
                 f"{' in each shard' if cfg.num_devices > 1 else ''}."
             )
 
@@ -200,7 +204,10 @@ class Learner(Generic[N]):
 
             return self._fit(state, roles, whole, jnp.arange(epochs))
         size, take = minibatch_size(rows, cfg.num_minibatches), row_taker(table, (rows,))
-        orders = permutations(key, epochs, rows).reshape(-1, size)
+        orders = permutations(key, epochs, rows // together)
+        if together > 1:
+            orders = orders[..., None] * together + jnp.arange(together, dtype=jnp.int32)
+        orders = orders.reshape(-1, size)
         return self._fit(state, roles, lambda params, rows: terms_of(params, take(rows)), orders)
 
     def rehearse(

@@ -13,6 +13,7 @@ import numpy as np
 
 from purerl.core import checks
 from purerl.core.agent import WEIGHT, Metrics, TrainState, carried_weights
+from purerl.core.env import EnvSpec
 from purerl.core.families import OffPolicyConfig
 from purerl.core.rollout import MEMORY, NO_REPLAY, Rollout, recorded
 from purerl.core.spaces import Box
@@ -30,6 +31,7 @@ from purerl.learning.preprocessing import (
 from purerl.networks.network import STATISTICS
 from purerl.networks.roles import History
 from purerl.ops.actions import from_env_units
+from purerl.ops.frame_replay import FrameReplay
 from purerl.ops.objectives import polyak
 from purerl.ops.replay import Priorities, Replay, Transition
 
@@ -44,7 +46,7 @@ def with_replay(
     If there are any, an encoder gets one too.
     """
     cfg, networks = _config_of(learner), learner.networks
-    replay = _layout(cfg)
+    replay = _layout(cfg, networks.spec)
     ring = replay.empty(networks.spec)
     if networks.recurrent_roles:
         ring[MEMORY] = networks.init_memory(replay.capacity)
@@ -80,7 +82,7 @@ def fit_replay(
     state = _stored(cfg, state, rollout, valid)
     state = track_rewards(state, rollout, valid, cfg.gamma ** rollout.extras.get("duration", 1))
     # The ring stays out of what the loop carries, which XLA may copy.
-    ring, replay = state.extras["replay"], _layout(cfg)
+    ring, replay = state.extras["replay"], _layout(cfg, state.spec)
     state = state.replace(extras={k: v for k, v in state.extras.items() if k != "replay"})
     done = (iteration - _warm_up(cfg)).astype(jnp.uint32) * cfg.gradient_steps
 
@@ -94,7 +96,9 @@ def fit_replay(
             indices, importance = replay.draw(draw_key, cfg.batch_size, iteration), 1.0
         batch, last = replay.transitions(ring, indices, iteration, cfg.gamma, cfg.n_step)
         if MEMORY in ring:
-            obs, before = (_history(cfg, ring, x, iteration) for x in (indices, last))
+            obs, before = (
+                _history(replay, ring, x, iteration, cfg.history_length) for x in (indices, last)
+            )
             batch = batch.replace(obs=obs, next_obs=_followed_by(before, batch.next_obs))
         batch = batch.replace(weight=batch.weight * importance)
         if cfg.normalize_reward:
@@ -161,8 +165,9 @@ def _config_of(learner: Learner[Any]) -> OffPolicyConfig:
     return learner.cfg
 
 
-def _layout(cfg: OffPolicyConfig) -> Replay:
-    return Replay(cfg._iterations_in(cfg.buffer_size), cfg.num_steps, cfg.num_envs)
+def _layout(cfg: OffPolicyConfig, spec: EnvSpec) -> Replay:
+    kind = FrameReplay if spec.frame_stack else Replay
+    return kind(cfg._iterations_in(cfg.buffer_size), cfg.num_steps, cfg.num_envs)
 
 
 def _warm_up(cfg: OffPolicyConfig) -> int:
@@ -181,10 +186,11 @@ def _stored(
         )
     if NO_REPLAY in rollout.extras:
         valid &= ~rollout[NO_REPLAY]
-    rows, extras, replay = rollout.fields() | {"valid": valid}, dict(state.extras), _layout(cfg)
+    rows, extras = rollout.fields() | {"valid": valid}, dict(state.extras)
+    replay = _layout(cfg, state.spec)
     if isinstance(space := state.spec.action_space, Box):
         rows["action"] = from_env_units(space, rows["action"])
-    rows = {name: recorded(rows, name) for name in extras["replay"]}
+    rows |= {name: recorded(rows, name) for name in extras["replay"].keys() & {MEMORY}}
     extras["replay"] = replay.add(extras["replay"], rows, state.iteration)
     if cfg.prioritized:
         written = replay.start(state.iteration) + jnp.arange(valid.size, dtype=jnp.int32)
@@ -192,11 +198,11 @@ def _stored(
     return track_obs(state, rollout.obs, valid).replace(extras=extras)
 
 
-def _history(cfg: OffPolicyConfig, ring: Any, indices: jax.Array, iteration: Any) -> History:
-    rows, counts = _layout(cfg).preceding(ring, indices, iteration, cfg.history_length)
+def _history(replay: Replay, ring: Any, indices: jax.Array, iteration: Any, length: int) -> History:
+    rows, counts = replay.preceding(ring, indices, iteration, length)
     start = jnp.take_along_axis(rows, counts.argmax(1, keepdims=True), 1)[:, 0]
     memory = jax.tree.map(lambda x: x[start], ring[MEMORY])
-    return History(memory, jax.tree.map(lambda x: x[rows], ring["obs"]), counts)
+    return History(memory, replay.observations(ring, rows), counts)
 
 
 def _followed_by(history: History, obs: Any) -> History:

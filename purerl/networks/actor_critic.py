@@ -16,7 +16,7 @@ from purerl.core.config import Config
 from purerl.core.env import EnvSpec
 from purerl.core.families import OnPolicyConfig, PolicyConfig
 from purerl.core.rollout import Rollout, Row, recorded
-from purerl.core.spaces import Box, Discrete, Space
+from purerl.core.spaces import ALIVE, Box, Discrete, Space
 from purerl.core.standard_spaces import AMOUNTS, CHOICES, split_action
 from purerl.fast.loops import in_pieces
 from purerl.fast.next_values import next_values
@@ -314,8 +314,11 @@ class ActorCritic(Actor):
         """Of one row of a rollout. With several critics, `value` has an entry for each."""
         policy = self.policy(features, output)
         action = recorded(row, "action" if self._box is None else "raw_action")
-        scalars = policy.log_prob(action), policy.entropy(action), self._values(features)
-        return Prediction(*scalars, policy, features, self)
+        scalars = policy.log_prob(action), policy.entropy(action)
+        if self.spec.team and isinstance(obs := row["obs"], dict) and ALIVE in obs:
+            # The critic still learns, so what the team earns later is credited to earlier actions.
+            scalars = jax.tree.map(lambda x: jnp.where(obs[ALIVE], x, 0), scalars)
+        return Prediction(*scalars, self._values(features), policy, features, self)
 
     def critic(self, state: TrainState, obs: Any) -> jax.Array:
         """Its output for one observation or a batch, each taken as an episode's first."""

@@ -72,6 +72,7 @@ class View:
 
     def __init__(self, cfg: Config, spec: EnvSpec) -> None:
         self._space = space = spec.observation_space
+        self._scales_pixels = cfg.scale_pixels and not cfg.normalize_obs
         self._groups: dict[str, Any] = {**spec.obs_groups, **cfg.obs_groups}
         if not isinstance(space, Mapping):
             if self._groups:
@@ -95,6 +96,8 @@ class View:
 
     def __call__(self, moments: Any, obs: Any) -> Features:
         x = network_input(self._space, moments, obs)
+        if self._scales_pixels:
+            x = jax.tree.map(lambda part, x: x / 255 if _is_pixels(part) else x, self._space, x)
         if not self._groups:
             return Features(x, x, None)
         actor, critic = (_select(x, self._groups[role]) for role in ("actor", "critic"))
@@ -124,6 +127,19 @@ class View:
             )
         critic = _select(given | {"encoder": encoding}, [*privileged, "encoder"])
         return Features(encoding, critic, seen.mask)
+
+
+def acting_entries(cfg: Config, spec: EnvSpec) -> tuple[str, ...]:
+    """Those of a dict observation that the actor sees. The spec may be a whole team's."""
+    if not isinstance(space := spec.observation_space, Mapping):
+        return ()
+    everything = tuple(name for name in space if name != MASK)
+    group = {"actor": everything, **spec.obs_groups, **cfg.obs_groups}["actor"]
+    return (group,) if isinstance(group, str) else tuple(group)
+
+
+def _is_pixels(part: Space) -> bool:
+    return isinstance(part, Box) and part.dtype == jnp.uint8
 
 
 def _select(x: Mapping[str, Any], group: Any) -> Any:

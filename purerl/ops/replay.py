@@ -148,6 +148,16 @@ class Replay:
         )
         return batch, last
 
+    def observations(self, ring: Row, indices: jax.Array) -> Any:
+        return jax.tree.map(lambda x: x[indices], ring["obs"])
+
+    def age(self, indices: jax.Array, iteration: jax.Array) -> jax.Array:
+        """How many of its environment's rows in the ring come before each."""
+        oldest = jnp.where(iteration < self.rollouts, 0, self.start(iteration + 1))
+        return (indices // self.num_envs - oldest // self.num_envs) % (
+            self.rollouts * self.num_steps
+        )
+
     def preceding(
         self, ring: Row, indices: jax.Array, iteration: jax.Array, length: int
     ) -> tuple[jax.Array, jax.Array]:
@@ -155,9 +165,7 @@ class Replay:
 
         Those of an earlier episode do not. Before the ring's oldest row, that one is repeated.
         """
-        steps = self.rollouts * self.num_steps
-        oldest = jnp.where(iteration < self.rollouts, 0, self.start(iteration + 1))
-        age = (indices // self.num_envs - oldest // self.num_envs) % steps
+        age = self.age(indices, iteration)
         back = jnp.arange(1, length, dtype=jnp.int32)
         rows = (indices[:, None] - back * self.num_envs) % self.capacity
         goes_on = ring["valid"][rows] & ~ring["terminated"][rows] & ~ring["truncated"][rows]

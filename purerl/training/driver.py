@@ -82,7 +82,9 @@ class Driver:
         self._cfg = cfg = cfgs[0]
         self._cfgs, self._seeds = [cfg for cfg in cfgs for _ in seeds], seeds * len(cfgs)
         self.processes = Processes.of(cfg)
-        self.processes.check_same(vars(cfg) | {"seeds": seeds, "callback is None": callback is None})
+        self.processes.check_same(
+            vars(cfg) | {"seeds": seeds, "callback is None": callback is None}
+        )
         self.processes.together(lambda: train_for_any_machine(cfg))
         self._env = env_of(cfg)
         self.check_memory(copied=callback is not None)
@@ -188,7 +190,9 @@ class Driver:
         """Call it after a slice that paused at a log point."""
         if self._callback is not None and self.failure is None:
             run_state = self.placed.copy(lambda paused: paused.run)
-            stops = self.processes.together(lambda: _stops(self._callback(run_state, self.latest())))
+            stops = self.processes.together(
+                lambda: _stops(self._callback(run_state, self.latest()))
+            )
             self.stopped = bool(self.processes.highest(stops))
 
     def latest(self) -> Metrics:

@@ -1,6 +1,8 @@
 """Evaluation: whole episodes under a frozen policy."""
 
-from collections.abc import Mapping
+import contextlib
+import itertools
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any, NamedTuple, cast
 
@@ -13,7 +15,16 @@ from purerl.core.agent import TrainState
 from purerl.core.config import Config
 from purerl.core.env import EnvSpec, at_level
 from purerl.core.frozen import as_options
-from purerl.core.rollout import METRICS, RESET_ONLY, chain, row_maker
+from purerl.core.rollout import (
+    AGENT_REWARDS,
+    METRICS,
+    RESET_ONLY,
+    STANDARD_FIELDS,
+    Rollout,
+    Row,
+    chain,
+    row_maker,
+)
 from purerl.envs.batch import EnvBatch
 from purerl.envs.contract import CheckedEnv
 from purerl.envs.curricula import (
@@ -38,6 +49,7 @@ from purerl.training.states import for_own_simulator, for_spaces_of
 
 MAX_STEPS_WITHOUT_LIMIT = 100_000
 BYTES_AN_EPISODE = 16
+_RECORDED_AT_ONCE = 64
 
 _finite_rows = jax.jit(finite_rows, static_argnums=1)
 
@@ -51,7 +63,8 @@ class Evaluation(NamedTuple):
         lengths: In simulator steps.
         extras: Each scalar among the environment's extras, summed over the episode. Each of its
             metrics that has another name, at the episode's last step, or NaN if that gave none.
-            Under a curriculum, its `level` and each scheduled "env_options.NAME".
+            Under a curriculum, its `level` and each scheduled "env_options.NAME". Where a team's
+            agents have their own rewards, `returns` is of their sum, and each has a "return/NAME".
     """
 
     returns: jax.Array
@@ -130,10 +143,7 @@ def play_episodes(
     key: jax.Array,
     level: Any,
 ) -> Evaluation:
-    if env.level_dtype is not None:
-        env = at_level(env, env.eval_level if level is None else level)
-    agent, envs = scheduled_agent(cfg, state.spec), EnvBatch(env, episodes)
-    make_row = row_maker(chain(partial(agent.act, state, greedy=greedy), envs))
+    start, make_row = _playing(env, episodes, greedy, cfg, state, level)
     names = _scalar_extras(env.spec)
     latest = [name for name in env.metric_names if name not in names]
     reset_key, steps_key = jax.random.split(key)
@@ -146,7 +156,7 @@ def play_episodes(
     def play(loop: Any) -> Any:
         time, running, carry, totals = loop
         carry, row = make_row(carry, jax.random.fold_in(steps_key, time))
-        extras = {name: row[name] for name in names}
+        extras = _summed(env.spec, row)
         extras |= dict.fromkeys(latest, 0)
         is_sound = row["terminated"] | finite_rows(row["next_obs"], (episodes,))
         gains = Evaluation(
@@ -164,29 +174,90 @@ def play_episodes(
 
     zeros = jnp.zeros(episodes, jnp.float32)
     totals = Evaluation(zeros, zeros.astype(jnp.int32), dict.fromkeys(names + latest, zeros))
-    carry = agent.init_memory(episodes), envs.reset(reset_key)
+    carry = start(reset_key)
     return while_at_most(limit, unfinished, play, (0, jnp.ones(episodes, bool), carry, totals))[-1]
+
+
+def for_evaluation(env: CheckedEnv, level: Any = None) -> CheckedEnv:
+    if env.level_dtype is None:
+        return env
+    return at_level(env, env.eval_level if level is None else level)
+
+
+def _playing(
+    env: CheckedEnv, num_envs: int, greedy: bool, cfg: Config, state: TrainState, level: Any
+) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """`start(key) -> carry`, and `make_row(carry, key) -> (carry, row)`."""
+    agent, envs = scheduled_agent(cfg, state.spec), EnvBatch(for_evaluation(env, level), num_envs)
+    make_row = row_maker(chain(partial(agent.act, state, greedy=greedy), envs))
+    return lambda key: (agent.init_memory(num_envs), envs.reset(key)), make_row
+
+
+def rows_on_host(
+    host: CheckedHost, greedy: bool, cfg: Config, state: TrainState, key: jax.Array
+) -> Iterator[Row]:
+    """From a reset and without end. Take them within the host's `generators`."""
+    state, key = jax.device_put((state, key), host.place)
+    act = partial(collection.compiled_act(cfg, greedy, host.place), state, key)
+    memory = scheduled_agent(cfg, state.spec).init_memory(host.num_envs)
+    host.env.set_step_count(int(state.iteration) * cfg.num_steps)
+    collection.restart(host, key)
+    host.env.zero_episode_clocks()
+    for time in itertools.count():
+        memory, row = collection.step(host, act, memory, time)
+        yield row
+
+
+def recorded_episodes(
+    env: CheckedEnv | CheckedHost,
+    episodes: int,
+    greedy: bool,
+    cfg: Config,
+    state: TrainState,
+    key: jax.Array,
+) -> list[Rollout]:
+    """Each with a first axis of time, in NumPy's arrays. They are shared out as for `evaluate`."""
+
+    def rows_in_jax(env: CheckedEnv) -> Iterator[Row]:
+        start, make_row = map(jax.jit, _playing(env, num_envs, greedy, cfg, state, None))
+        carry = start(key)
+        for time in itertools.count():
+            carry, row = make_row(carry, jax.random.fold_in(key, time))
+            yield row
+
+    if isinstance(env, CheckedHost):
+        num_envs, rows = env.num_envs, rows_on_host(env, greedy, cfg, state, key)
+    else:
+        num_envs, rows = min(episodes, _RECORDED_AT_ONCE), rows_in_jax(env)
+    played: list[list[Row]] = [[] for _ in range(episodes)]
+    playing = np.arange(num_envs)
+    with env.generators if isinstance(env, CheckedHost) else contextlib.nullcontext():
+        while (playing < episodes).any():
+            row = jax.device_get(next(rows))
+            standard = {name: row[name] for name in STANDARD_FIELDS}
+            for index in np.flatnonzero((playing < episodes) & ~row.get(RESET_ONLY, np.False_)):
+                steps = played[playing[index]]
+                steps.append(step := jax.tree.map(lambda x, i=index: x[i].copy(), standard))
+                step["truncated"] |= len(steps) >= MAX_STEPS_WITHOUT_LIMIT
+                playing[index] += num_envs * (step["terminated"] | step["truncated"])
+    return [Rollout.from_fields(collection.stack_rows(steps)) for steps in played]
 
 
 def play_on_host(
     host: CheckedHost, episodes: int, greedy: bool, cfg: Config, state: TrainState, key: jax.Array
 ) -> Evaluation:
-    state, key = jax.device_put((state, key), host.place)
-    act = partial(collection.compiled_act(cfg, greedy, host.place), state, key)
-    memory = scheduled_agent(cfg, state.spec).init_memory(host.num_envs)
     names = _scalar_extras(host.spec)
     totals = np.zeros((2 + len(names), episodes))
     latest: dict[str, np.ndarray] = {}
     # Each has its own episodes to play, since taking the first to end would favour short ones.
-    playing, time = np.arange(host.num_envs), 0
+    playing, rows = np.arange(host.num_envs), rows_on_host(host, greedy, cfg, state, key)
     with host.generators:
-        host.env.set_step_count(int(state.iteration) * cfg.num_steps)
-        collection.restart(host, key)
-        host.env.zero_episode_clocks()
         while (playing < episodes).any():
-            memory, row = collection.step(host, act, memory, time)
+            row = next(rows)
             counted = np.flatnonzero((playing < episodes) & ~np.asarray(row[RESET_ONLY]))
-            gains = np.array([row["reward"], np.ones(host.num_envs), *(row[x] for x in names)])
+            gains = np.array(
+                [row["reward"], np.ones(host.num_envs), *_summed(host.spec, row).values()]
+            )
             is_sound = np.logical_or(
                 row["terminated"], _finite_rows(row["next_obs"], playing.shape)
             )
@@ -200,11 +271,25 @@ def play_on_host(
                 if len(ended) and name in latest:
                     latest[name][playing[ended]] = values[ended]
             playing[ended] += host.num_envs
-            time += 1
     returns, lengths, *extras = cast(Any, totals.astype(np.float32))
     found: dict[str, Any] = latest | dict(zip(names, extras, strict=True))
     return jax.device_put(Evaluation(returns, lengths.astype(np.int32), found))
 
 
 def _scalar_extras(spec: EnvSpec) -> list[str]:
-    return [name for name, x in spec.extras.items() if getattr(x, "shape", None) == ()]
+    own = [name for name, x in spec.extras.items() if getattr(x, "shape", None) == ()]
+    return own + _agents_returns(spec)
+
+
+def _agents_returns(spec: EnvSpec) -> list[str]:
+    return (
+        [f"return/{x}" for x in spec.team.names]
+        if spec.team and not spec.team.shared_reward
+        else []
+    )
+
+
+def _summed(spec: EnvSpec, row: Row) -> Row:
+    """Of a row, what adds up over an episode beside its reward."""
+    agents = {name: row[AGENT_REWARDS][:, i] for i, name in enumerate(_agents_returns(spec))}
+    return {name: (row | agents)[name] for name in _scalar_extras(spec)}

@@ -16,7 +16,7 @@ from flax import struct
 from purerl.core.agent import Metrics, TrainState
 from purerl.core.config import Config
 from purerl.core.env import EnvSpec
-from purerl.core.rollout import METRICS, Rollout
+from purerl.core.rollout import AGENT_REWARDS, METRICS, TRAINING_REWARD, Rollout
 from purerl.envs.batch import EnvBatch
 from purerl.envs.contract import CheckedEnv
 from purerl.envs.curricula import Stages, current_request, first_stages, logged_options, next_stages
@@ -226,9 +226,10 @@ def learn(
 ) -> tuple[RunState, Tally]:
     """The half of an iteration that is the same wherever the rollout comes from."""
     agent = scheduled_agent(cfg, spec)
-    largest, reward = tamed(run.largest_rewards, rollout.reward)
-    extras = {name: x for name, x in rollout.extras.items() if name != METRICS}
-    state, metrics = agent.update(run.state, rollout.replace(reward=reward, extras=extras), key)
+    fields = {name: x for name, x in rollout.fields().items() if name != METRICS}
+    paid = next(name for name in (AGENT_REWARDS, TRAINING_REWARD, "reward") if name in fields)
+    largest, fields[paid] = tamed(run.largest_rewards, fields[paid])
+    state, metrics = agent.update(run.state, Rollout.from_fields(fields), key)
     run = run.replace(state=state, episodes=run.episodes.add(rollout), largest_rewards=largest)
     own, weights = env_metrics(rollout)
     return run, Tally.of(metrics | own, agent.metric_weights(metrics) | weights)

@@ -12,9 +12,8 @@ from purerl.core.agent import TrainState, check_single
 from purerl.core.config import Config
 from purerl.core.rollout import MEMORY, Row
 from purerl.core.spaces import MASK, Box, Space, array_dtype, as_arrays, as_numpy, check_within
-from purerl.core.standard_spaces import standard_spec
 from purerl.envs.hosts.live import is_host
-from purerl.networks.observations import View, batch_shape
+from purerl.networks.observations import acting_entries, batch_shape
 from purerl.training.programs import program
 from purerl.training.scheduled_agent import check_config, fresh_state, scheduled_agent
 from purerl.training.states import check_fit, check_shapes
@@ -26,7 +25,7 @@ class Policy:
     def __init__(self, cfg: Config, state: TrainState) -> None:
         self._cfg, self._state = (cfg := cfg._for_acting()), state
         self._act, self._step = (x.for_arguments(cfg) for x in (_act, _step))
-        self._view, self._is_for_host = View(cfg, standard_spec(state.spec)), is_host(cfg.env)
+        self._acting, self._is_for_host = acting_entries(cfg, state.spec), is_host(cfg.env)
 
     def __call__(self, obs: Any, key: jax.Array | None = None) -> Any:
         key = checks.optional(checks.random_key)("key", key)
@@ -50,7 +49,7 @@ class Policy:
     def _taken(self, obs: Any) -> Any:
         """As arrays, with a stand-in for any missing entry that acting does not read."""
         space: Any = self._state.spec.observation_space
-        obs, acting = as_arrays("obs", space, obs), self._view.entries("actor")
+        obs, acting = as_arrays("obs", space, obs), self._acting
         if acting and acting[0] in obs:
             part, given = (jax.tree.leaves(tree[acting[0]])[0] for tree in (space, obs))
             batch = given.shape[: given.ndim - len(part.shape)]

@@ -11,7 +11,7 @@ from purerl.core.agent import Agent, Metrics, TrainState
 from purerl.core.config import Config, hyperparameters
 from purerl.core.env import EnvSpec
 from purerl.core.hooks import check_hooks_were_called
-from purerl.core.rollout import STEP_REWARDS, Rollout, Row
+from purerl.core.rollout import STEP_REWARDS, TRAINING_REWARD, TRAINING_TERMINATED, Rollout, Row
 from purerl.core.spaces import as_arrays, check_within, conformed
 from purerl.core.standard_spaces import (
     count_outside,
@@ -24,6 +24,7 @@ from purerl.envs.contract import checked_action
 from purerl.envs.registry import env_of
 from purerl.fast.packing import size_in_bytes
 from purerl.learning.novelty import with_rnd
+from purerl.learning.teams import check_takes_team, team_agent
 from purerl.networks.observations import batch_shape
 from purerl.ops.objectives import discounted_sum
 from purerl.training.memory_checks import (
@@ -41,7 +42,7 @@ def make_agent(cfg: Config) -> Agent:
     check_config(cfg)
     check_settings_fit(cfg)
     spec = env_of(cfg).spec
-    cfg._check_env(standard_spec(spec))
+    check_env(cfg, spec)
     with naming_overflows(lambda: largest_settings(cfg)):
         fresh = fresh_state.eval_shape(spec, cfg)
     check_replay_fits(fresh, devices=1)
@@ -60,6 +61,17 @@ def scheduled_agent(cfg: Config, spec: EnvSpec) -> Agent:
 
     It is built anew in each trace, so that no algorithm needs to know of schedules either.
     """
+    if spec.team is None or cfg._takes_teams == "whole":
+        return _single_agent(cfg, spec)
+    return team_agent(_single_agent, cfg, spec)
+
+
+def check_env(cfg: Config, spec: EnvSpec) -> None:
+    check_takes_team(cfg, spec)
+    cfg._check_env(standard_spec(spec))
+
+
+def _single_agent(cfg: Config, spec: EnvSpec) -> Agent:
     standard, obs_space, action_space = (
         standard_spec(spec),
         spec.observation_space,
@@ -89,6 +101,10 @@ def scheduled_agent(cfg: Config, spec: EnvSpec) -> Agent:
 
     def update(state: TrainState, rollout: Rollout, key: jax.Array) -> tuple[TrainState, Metrics]:
         rollout = Rollout.from_fields(_in_standard_form(spec, rollout.fields()))
+        rollout = rollout.replace(
+            reward=rollout.extras.get(TRAINING_REWARD, rollout.reward),
+            terminated=rollout.extras.get(TRAINING_TERMINATED, rollout.terminated),
+        )
         if spec.has_duration and STEP_REWARDS in rollout.extras:
             gamma = cfg._at(state.iteration).gamma
             late = rollout[STEP_REWARDS].sum(-1) - discounted_sum(rollout[STEP_REWARDS], gamma)

@@ -93,7 +93,9 @@ def warm_started(fresh: TrainState, warm: TrainState) -> TrainState:
         params["actor"] = {**fresh.params["actor"], **params["actor"]}
     if "target" in params and "target" not in warm.params:
         params["target"] = {role: params[role] for role in params["target"]}
-    extras = fresh.extras | {name: jnp.bool_(True) for name in fresh.extras.keys() & {"is_warm"}}
+    extras = fresh.extras | {
+        name: jnp.ones_like(x) for name, x in fresh.extras.items() if name == "is_warm"
+    }
     normalizers = fresh.normalizers | warm.normalizers
     return fresh.replace(params=params, normalizers=normalizers, extras=extras)
 
@@ -143,6 +145,10 @@ def for_spaces_of(spec: EnvSpec, state: TrainState) -> TrainState:
         bounds = [x.tolist() for x in float32_bounds(part)] if is_action else None
         return part.shape, is_float(part), bounds
 
+    if (spec.team is None) != (state.spec.team is None):
+        raise ValueError(
+            f"env has the team {spec.team}, and the state {state.spec.team}; use one like it."
+        )
     for name in _NAMES:
         theirs, ours = getattr(spec, name), getattr(state.spec, name)
         means = partial(meaning, is_action=name == "action_space")

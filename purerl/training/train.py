@@ -8,7 +8,6 @@ import jax
 from purerl.core import checks
 from purerl.core.agent import Metrics, TrainState, check_single
 from purerl.core.config import Config
-from purerl.core.standard_spaces import standard_spec
 from purerl.envs.contract import CheckedEnv
 from purerl.envs.hosts.contract import CheckedHost
 from purerl.envs.hosts.live import check_not_traced, is_host
@@ -44,7 +43,7 @@ from purerl.training.parallel.sharding import check_shards_agree, on_shards, wit
 from purerl.training.parallel.stacking import stack_metrics
 from purerl.training.programs import kept
 from purerl.training.reporting import Alarms
-from purerl.training.scheduled_agent import check_config
+from purerl.training.scheduled_agent import check_config, check_env
 from purerl.training.states import as_warm_start, check_shapes
 
 
@@ -59,7 +58,7 @@ class Train:
         self._cfg, self._env = cfg, env
         self.num_logs = len(log_points(cfg))
         self.is_outdated = False
-        cfg._check_env(standard_spec(env.spec))
+        check_env(cfg, env.spec)
         # Tracing is what checks that the agent fits the environment.
         with naming_overflows(partial(largest_settings, cfg)):
             self._fresh = self._shapes(jax.eval_shape(jax.random.key, 0))

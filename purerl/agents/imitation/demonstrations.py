@@ -10,6 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from purerl.agents.imitation import minari
 from purerl.agents.imitation.episodes import marks_that_count
 from purerl.agents.imitation.records import ACTION, OBS, all_stacked, as_records, is_known
 from purerl.core import checks
@@ -33,7 +34,7 @@ _REMEDY = (
 )
 _OTHER_FORMATS = {
     b"\x80": "a pickle, and pickles are never loaded",
-    b"\x89HDF": "an HDF5 file",
+    b"\x89HDF": "an HDF5 file, and of a Minari dataset the folder is read",
     b"\x1f\x8b": "packed with gzip",
     b"version https://git-lfs": "a Git LFS pointer, which `git lfs pull` replaces with the file",
 }
@@ -91,7 +92,14 @@ def named_records(demonstrations: Any) -> list[tuple[str, Any]]:
         )
     if isinstance(demonstrations, Recorded):
         return [("demonstrations", demonstrations.records)]
-    return read_files(files_in(paths_of(demonstrations)), MAX_BYTES)
+    folders = {path: minari.data_folder(path) for path in paths_of(demonstrations)}
+    episodes = [
+        (str(path), as_records(str(path), minari.read_episodes(folder, MAX_BYTES)))
+        for path, folder in folders.items()
+        if folder
+    ]
+    others = [path for path in paths_of(demonstrations) if not folders[path]]
+    return episodes + read_files(files_in(others), MAX_BYTES)
 
 
 def paths_of(demonstrations: Any) -> list[Path]:
@@ -129,10 +137,13 @@ def _recorded(records: Any) -> Recorded:
 
 
 def files_in(paths: Iterable[Path]) -> list[Path]:
-    """A folder stands for the .npz and .npy files directly in it."""
+    """A folder stands for the .npz and .npy files directly in it, or for a Minari dataset's."""
     files = []
-    for path in map(existing, paths):
-        found = sorted(path.glob("[!.]*.[nN][pP][yzYZ]")) if path.is_dir() else [path]
+    for path in paths:
+        if dataset := minari.data_folder(path):
+            found = sorted(x for x in dataset.rglob("*") if x.is_file())
+        else:
+            found = sorted(path.glob("[!.]*.[nN][pP][yzYZ]")) if existing(path).is_dir() else [path]
         if not found:
             raise ValueError(f"{path} is a folder with no .npz or .npy file; {_REMEDY}.")
         files += found

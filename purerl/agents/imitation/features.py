@@ -27,13 +27,14 @@ class DemonstrationsConfig(Config):
     """The field of the algorithms that imitate.
 
     Attributes:
-        demonstrations: The expert's steps: arrays, episodes, files, a `Rollout`, or `fn(key, n)`.
-            None is the environment's own.
+        demonstrations: The expert's steps: arrays, episodes, files, a Minari dataset, a
+            `Rollout`, or `fn(key, n)`. None is the environment's own.
     """
 
     demonstrations: Annotated[Any, check_demonstrations] = None
 
     _imitates_features: ClassVar[bool] = True  # The environment's own, where it has them.
+    _takes_teams = "never"
 
     def _reads_env_demonstrations(self) -> bool:
         return self._imitates_features and self.demonstrations is None

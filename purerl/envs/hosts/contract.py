@@ -12,9 +12,9 @@ import numpy as np
 from purerl.core import checks, spaces
 from purerl.core.config import check_obs_groups
 from purerl.core.env import EnvSpec, HostEnv, TimeStep
-from purerl.core.rollout import DEMONSTRATIONS, FEATURES, NO_REPLAY, RESET_ONLY, Row
+from purerl.core.rollout import AGENT_REWARDS, DEMONSTRATIONS, FEATURES, NO_REPLAY, RESET_ONLY, Row
 from purerl.core.spaces import check_within
-from purerl.envs.contract import check_extra_names, declared_spaces, describe
+from purerl.envs.contract import check_extra_names, declared_spaces, declared_team, describe
 from purerl.envs.hosts.infos import Columns, columns_of
 
 _FLAGS = ("terminated", "truncated", RESET_ONLY, NO_REPLAY)
@@ -45,19 +45,35 @@ class CheckedHost:
     def __init__(self, env: HostEnv) -> None:
         self.env, self._name = env, type(env).__name__
         self.num_envs = checks.count(f"{self._name}.num_envs", getattr(env, "num_envs", None))
-        check_extra_names(self._name, env.extras)
+        declared = declared_spaces(env)
+        team = declared_team(env, *declared)
+        check_extra_names(self._name, env.extras, team)
         groups = dict(check_obs_groups(f"{self._name}.obs_groups", env.obs_groups))
         shown = DEMONSTRATIONS if FEATURES in env.extras and hasattr(env, DEMONSTRATIONS) else None
         self.spec = EnvSpec(
-            *declared_spaces(env), dict(env.extras), obs_groups=groups, demonstrations=shown
+            *declared,
+            dict(env.extras),
+            obs_groups=groups,
+            demonstrations=shown,
+            team=team,
+            frame_stack=getattr(env, "stacks_frames", False) is True,
         )
         self.action_space = self.spec.action_space
+        if self.spec.frame_stack and not (
+            isinstance(declared[0], spaces.Box) and declared[0].shape
+        ):
+            raise ValueError(
+                f"{self._name}.stacks_frames is True, and its observation_space is {declared[0]}; "
+                "give one Box with the frames on its first axis, or leave it out."
+            )
 
         def batched(one: Any) -> jax.ShapeDtypeStruct:
             return jax.ShapeDtypeStruct((self.num_envs, *one.shape), spaces.array_dtype(one))
 
         one_row: Row = dict.fromkeys(_FLAGS, np.False_) | dict(env.extras)
         one_row |= {"reward": np.float32(0), "next_obs": self.spec.observation_space}
+        if team and not team.shared_reward:
+            one_row[AGENT_REWARDS] = np.zeros(team.size, np.float32)
         self.outcome = jax.tree.map(batched, one_row)
         parts = jax.tree.leaves(self.spec.observation_space)
         self._has_categories = not all(isinstance(part, spaces.Box) for part in parts)
@@ -159,6 +175,9 @@ class CheckedHost:
                 "entry as a jax.ShapeDtypeStruct, and give it at every step."
             )
         given = {"reward": timestep.reward, **timestep.extras}
+        if AGENT_REWARDS in self.outcome and self.spec.team:
+            own = self._copy("step", "reward", self.outcome[AGENT_REWARDS], timestep.reward)
+            given |= {AGENT_REWARDS: own, "reward": own.sum(-1)}
         given["terminated"] = timestep.terminated
         return given if timestep.truncated is False else given | {"truncated": timestep.truncated}
 

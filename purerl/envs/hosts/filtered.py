@@ -10,13 +10,14 @@ import jax.numpy as jnp
 from purerl.core import spaces
 from purerl.core.env import HostEnv, TimeStep
 from purerl.core.frozen import as_options
-from purerl.core.rollout import DEMONSTRATIONS, PLAIN_OBS, RESET_ONLY, Row
-from purerl.envs.filters import Filter
+from purerl.core.rollout import AGENT_REWARDS, DEMONSTRATIONS, PLAIN_OBS, RESET_ONLY, Row
+from purerl.envs.filters import Filter, filter_for
 from purerl.envs.hosts.contract import CheckedHost
 from purerl.envs.ids import adapted
 from purerl.envs.wrapping import FILTERS, check_wrapper_value, hinting, split_options
 
 _OUTCOME = "next_obs", "reward", "terminated", "truncated"
+_PASSED_ON = DEMONSTRATIONS, "render", "render_fps"
 
 
 def wrapped_host(id: Any, options: Mapping[str, Any]) -> HostEnv:
@@ -50,13 +51,13 @@ class FilteredHost(HostEnv):
         self.num_envs, self.obs_groups = self._host.num_envs, spec.obs_groups
         self.observation_space = self._filter(self._options).observation_space
         self.action_space, self.extras = spec.action_space, dict(spec.extras)
+        self.team = spec.team
         self._changes_obs = FILTERS[name].changes_obs
         self._keeps_obs = self._changes_obs and PLAIN_OBS not in spec.extras
         if self._keeps_obs:
             plain: Any = jax.eval_shape(lambda: {"obs": spaces.zeros(spec.observation_space)})
             self.extras[PLAIN_OBS] = plain
-        if hasattr(env, DEMONSTRATIONS):
-            self.demonstrations = getattr(env, DEMONSTRATIONS)
+        vars(self).update({x: getattr(env, x) for x in _PASSED_ON if hasattr(env, x)})
         self._start, self._act = jax.jit(self._starting), jax.jit(self._acting)
         self._see = jax.jit(self._seeing)
 
@@ -76,7 +77,8 @@ class FilteredHost(HostEnv):
         self._key, self._memory, final, following = self._see(
             self._options, self._key, self._memory, read, self._plain
         )
-        outcome = row["reward"], row["terminated"], row["truncated"], extras
+        reward = extras.pop(AGENT_REWARDS) if self.team and AGENT_REWARDS in row else row["reward"]
+        outcome = reward, row["terminated"], row["truncated"], extras
         return following, TimeStep(final, *outcome, metrics=self._host.step_metrics)
 
     def set_options(self, options: Mapping[str, Any]) -> None:
@@ -99,8 +101,7 @@ class FilteredHost(HostEnv):
         self.env.close()
 
     def _filter(self, options: Mapping[str, Any]) -> Filter:
-        spec = self._host.spec
-        return FILTERS[self._name](options[self._name], spec.observation_space, spec.action_space)
+        return filter_for(self._host.spec, FILTERS[self._name], options[self._name])
 
     def _starting(self, options: Any, key: jax.Array, obs: Any) -> Any:
         key, own = jax.random.split(key)

@@ -29,9 +29,8 @@ def from_name(name: str, options: Mapping[str, Any]) -> HostEnv:
 
 
 def from_object(env: Any, options: Mapping[str, Any]) -> HostEnv:
-    check_options(
-        "A launched environment", options, {"action_bounds": None, "stagger_episodes": False}
-    )
+    takes = {"action_bounds": None, "stagger_episodes": False, "world_state": False}
+    check_options("A launched environment", options, takes)
     return _lab_env(env, **options)
 
 
@@ -67,6 +66,7 @@ def _launch(
     physics: str | None = None,
     task_config: Mapping[str, Any] | None = None,
     stagger_episodes: bool = False,
+    world_state: bool = False,
 ) -> HostEnv:
     num_envs, seed = checks.count("num_envs", num_envs), checks.whole(0)("seed", seed)
     checks.optional(lambda _, bounds: spaces.check_bounds(bounds))("action_bounds", action_bounds)
@@ -103,7 +103,12 @@ def _launch(
         env = gymnasium.make(task, cfg=cfg, disable_env_checker=True)
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(env.close)
-            adapter = _lab_env(env, action_bounds=action_bounds, stagger_episodes=stagger_episodes)
+            adapter = _lab_env(
+                env,
+                action_bounds=action_bounds,
+                stagger_episodes=stagger_episodes,
+                world_state=world_state,
+            )
             # The first reset can differ: 3.0 has no velocity limits yet, and clamps to zero.
             adapter.reset(seed)
             if final_obs is None:
@@ -113,9 +118,15 @@ def _launch(
         return adapter
 
 
-def _lab_env(env: Any, **options: Any) -> Any:
-    from purerl.envs.hosts.lab_env import LabEnv  # It imports torch, which comes with Isaac Lab.
+def _lab_env(env: Any, world_state: bool = False, **options: Any) -> Any:
+    # They import torch, which comes with Isaac Lab.
+    from purerl.envs.hosts.lab_env import LabEnv
+    from purerl.envs.hosts.lab_team import LabTeam
 
+    if hasattr(env.unwrapped, "possible_agents"):
+        return LabTeam(env, world_state=world_state, **options)
+    if world_state:
+        raise ValueError("world_state is True, and the task has one agent; leave it out.")
     return LabEnv(env, **options)
 
 

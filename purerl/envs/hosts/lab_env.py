@@ -46,18 +46,15 @@ class LabEnv(HostEnv):
         self._env, self.task = env, env.unwrapped
         self.app: App | None = None
         task = self.task
-        if hasattr(task, "possible_agents"):
-            raise ValueError(
-                "env has several agents; use isaaclab.envs.multi_agent_to_single_agent."
-            )
         if task.single_action_space is None:
             raise ValueError(_CLOSED)
         share_gpu(task.device)
 
         self.num_envs = task.num_envs
         groups: Any = spaces.observation_space(task.single_observation_space)
-        self.observation_space = groups
-        self.action_space = spaces.action_space(task.single_action_space, action_bounds)
+        self.observation_space = self._groups = groups
+        self._actions = spaces.action_space(task.single_action_space, action_bounds)
+        self.action_space = self._actions
         if actor := next((x for x in ("policy", "actor") if x in groups), None):
             critic = "critic" if "critic" in groups else actor
             self.obs_groups = {"actor": actor, "critic": critic}
@@ -82,7 +79,7 @@ class LabEnv(HostEnv):
     @torch.no_grad()
     def step(self, action: Any) -> tuple[Any, TimeStep]:
         # These tasks take the parts of a Dict or a Tuple side by side.
-        parts = [to_torch(x, self.task.device) for x in _in_order(self.action_space, action)]
+        parts = [to_torch(x, self.task.device) for x in _in_order(self._actions, action)]
         parts = [x.reshape(self.num_envs, -1) for x in parts]
         tensor = parts[0] if len(parts) == 1 else torch.cat([x.float() for x in parts], 1)
         obs, reward, terminated, truncated, extras = self._env.step(tensor)
@@ -199,16 +196,16 @@ class LabEnv(HostEnv):
             )
 
     def _copy(self, obs: Any) -> Any:
-        return _by_entry(from_torch, self.observation_space, obs)
+        return _by_entry(from_torch, self._groups, obs)
 
     def _as_tensors(self, obs: Any) -> Any:
-        return _by_entry(lambda x: to_torch(x, self.task.device), self.observation_space, obs)
+        return _by_entry(lambda x: to_torch(x, self.task.device), self._groups, obs)
 
     def _where(self, rows: torch.Tensor, chosen: Any, otherwise: Any) -> Any:
         def choose(x: torch.Tensor, y: torch.Tensor) -> Any:
             return from_torch(torch.where(rows.reshape(-1, *[1] * (y.ndim - 1)), x, y))
 
-        return _by_entry(choose, self.observation_space, chosen, otherwise)
+        return _by_entry(choose, self._groups, chosen, otherwise)
 
 
 def _in_order(space: Any, action: Any) -> list[Any]:

@@ -13,8 +13,8 @@ from gymnax.environments import environment, spaces
 from purerl.core import checks
 from purerl.core.env import Env, TimeStep
 from purerl.core.spaces import Box, Discrete
-from purerl.envs.suites.options import check_options, keywords
 from purerl.envs.suites.gymnax_pictures import painter
+from purerl.envs.suites.options import check_name, check_options, fields_of, keywords
 
 
 def names() -> list[str]:
@@ -27,10 +27,7 @@ def registration(name: str) -> Any:
 
 def from_name(name: str, options: Mapping[str, Any]) -> Env:
     """An option goes to the constructor if that takes it, and otherwise into the parameters."""
-    if name not in gymnax.registered_envs:
-        raise ValueError(
-            f"gymnax has no environment {name!r}. {checks.suggest(name, gymnax.registered_envs)}"
-        )
+    check_name("gymnax", name, names())
     factory = gymnax.registration._registry[name]
     takes = keywords(factory)
     arguments = {key: value for key, value in options.items() if key in takes}
@@ -39,7 +36,7 @@ def from_name(name: str, options: Mapping[str, Any]) -> Env:
             arguments[key] = checks.whole(0)(f"gymnax/{name}'s option {key}", value)
     with jax.ensure_compile_time_eval():
         env, params = gymnax.make(name, **arguments)
-    check_options(f"gymnax/{name}", options, takes | _fields(params))
+    check_options(f"gymnax/{name}", options, takes | fields_of(params))
     changes = {key: value for key, value in options.items() if key not in takes}
     return GymnaxEnv(env, dataclasses.replace(params, **changes))
 
@@ -53,7 +50,7 @@ def from_object(source: Any, options: Mapping[str, Any]) -> Env:
             f"env is a {type(env).__name__}, a gymnax wrapper, which hides the end of each episode "
             "behind a reset; pass the bare environment, and wrap it with a purerl.Wrapper."
         )
-    check_options(env.name, options, _fields(params))
+    check_options(env.name, options, fields_of(params))
     return GymnaxEnv(env, dataclasses.replace(params, **options))
 
 
@@ -81,10 +78,6 @@ class GymnaxEnv(Env):
         has_own_rule = type(self.env).is_truncated is not environment.Environment.is_truncated
         truncated = has_own_rule and self.env.is_truncated(state, self.params)
         return state, TimeStep(obs, reward, terminated, truncated, extras)
-
-
-def _fields(params: Any) -> dict[str, Any]:
-    return {field.name: getattr(params, field.name) for field in dataclasses.fields(params)}
 
 
 def _observation_space(space: Any, obs: Any) -> Any:

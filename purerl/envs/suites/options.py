@@ -1,14 +1,18 @@
-"""Checking the options of a suite's environment against what it takes."""
+"""What the adapters of suites share: checking names and options, and making a task."""
 
+import contextlib
+import dataclasses
 import inspect
 import numbers
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
+import jax
 import numpy as np
 
 from purerl.core import checks
+from purerl.core.spaces import Box
 
 _COUNTS = re.compile(r"^n(um)?_|steps|episode_length")
 
@@ -44,3 +48,27 @@ def check_options(env_name: str, options: Mapping[str, Any], defaults: Mapping[s
                     f"{label} is {value!r}; use a whole number with no separator in it, "
                     f"such as {default!r}."
                 )
+
+
+def check_name(suite: str, name: str, names: Iterable[str]) -> None:
+    if name not in (names := list(names)):
+        raise ValueError(f"{suite} has no environment {name!r}. {checks.suggest(name, names)}")
+
+
+def fields_of(params: Any) -> dict[str, Any]:
+    return {field.name: getattr(params, field.name) for field in dataclasses.fields(params)}
+
+
+@contextlib.contextmanager
+def making(env_name: str, options: Mapping[str, Any]) -> Iterator[None]:
+    """Around a suite's constructor, which may refuse its options in any way it likes."""
+    try:
+        with jax.ensure_compile_time_eval():
+            yield
+    except Exception as error:
+        raise ValueError(f"{env_name} cannot be made with {dict(options)}: {error!r}") from error
+
+
+def space_like(value: Any) -> Any:
+    """An unbounded Box for each array. The spaces that suites declare are often wrong."""
+    return jax.tree.map(lambda x: Box(-np.inf, np.inf, x.shape, x.dtype), value)

@@ -4,12 +4,13 @@ import atexit
 import contextlib
 import functools
 import importlib
+import importlib.util
 import inspect
 import io
 import os
 import warnings
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -17,11 +18,12 @@ import mujoco
 import numpy as np
 
 from purerl.core import checks
-from purerl.core.env import Env, TimeStep
+from purerl.core.env import BatchedEnv, Env, TimeStep
 from purerl.core.spaces import Box
+from purerl.envs.batched import OneOfBatch
 from purerl.envs.repeat import ActionRepeat
-from purerl.envs.suites.options import check_options
 from purerl.envs.suites.brax import EPISODE_OPTIONS, as_physics, without_training_wrappers
+from purerl.envs.suites.options import check_options
 from purerl.envs.suites.randomization import OPTION, Fields, Randomizer, check_randomization
 from purerl.fast.keys import standard_key
 
@@ -35,6 +37,7 @@ if not hasattr(mujoco.MjSpec, "find_body"):
     mujoco.MjSpec.find_body = mujoco.MjSpec.body
 
 
+_POSE = "qpos", "mocap_pos", "mocap_quat"
 _GROUPS = {"actor": "state", "critic": "privileged_state"}
 
 
@@ -84,16 +87,13 @@ def from_object(source: Any, options: Mapping[str, Any]) -> Env:
             "pass the function, such as mujoco_playground.registry.get_domain_randomizer(name)."
         )
     task, found = without_training_wrappers(source, wrapper.Wrapper | brax.Wrapper, _is_taken_off)
-    if (impl := task.mjx_model.impl.value) != "jax":
-        raise ValueError(
-            f"env was loaded with impl {impl!r}, whose environments share one state; "
-            "load it with config_overrides={'impl': 'jax'}."
-        )
     config = getattr(task.unwrapped, "_config", {})
     settings = {name: config.get(name, default) for name, default in EPISODE_OPTIONS.items()}
     settings |= {**found, **options}
     length, repeats = (checks.count(name, settings[name]) for name in EPISODE_OPTIONS)
-    env = PlaygroundEnv(task, length, randomize or None)
+    env: Env = PlaygroundEnv(task, length, randomize or None)
+    if task.mjx_model.impl.value == "warp":
+        env = OneOfBatch(WarpBatch(env))
     return env if repeats == 1 else ActionRepeat(env, repeats)
 
 
@@ -139,7 +139,7 @@ class Camera:
             self._renderer.scene.flags[effect] = False
 
     def picture(self, data: Any) -> np.ndarray:
-        for name in ("qpos", "mocap_pos", "mocap_quat"):
+        for name in _POSE:
             getattr(self._data, name)[:] = getattr(data, name)
         mujoco.mj_forward(self._model, self._data)
         self._renderer.update_scene(self._data, camera=0 if self._model.ncam else -1)
@@ -178,10 +178,10 @@ class PlaygroundEnv(Env):
         return state, TimeStep(now.obs, now.reward, now.done, extras=extras)
 
     def render(self, state: PlaygroundState) -> np.ndarray:
-        return self._camera.picture(state.task.data)
+        return self.camera.picture(state.task.data)
 
     @functools.cached_property
-    def _camera(self) -> Camera:
+    def camera(self) -> Camera:
         return Camera(self.task.mj_model)
 
     def _reset_task(self, key: jax.Array) -> PlaygroundState:
@@ -202,22 +202,43 @@ class PlaygroundEnv(Env):
         return self._randomizer.using(fields)
 
 
+class WarpBatch(BatchedEnv):
+    """MuJoCo Warp keeps the contacts of a whole batch in common arrays."""
+
+    def __init__(self, env: Env) -> None:
+        self._env = env
+        self.observation_space, self.action_space = env.observation_space, env.action_space
+        self.max_episode_steps = env.max_episode_steps
+        vars(self).update({name: getattr(env, name) for name in ("obs_groups", "render_fps")})
+
+    def reset(self, key: jax.Array, num_envs: int) -> tuple[Any, Any]:
+        return jax.vmap(self._env.reset)(jax.random.split(key, num_envs))
+
+    def step(self, key: jax.Array, state: Any, action: Any) -> tuple[Any, TimeStep]:
+        return jax.vmap(self._env.step, (None, 0, 0))(key, state, action)
+
+    def render(self, state: PlaygroundState) -> np.ndarray:
+        data = state.task.data
+        first = data.replace(**{name: getattr(data, name)[0] for name in _POSE})
+        return cast(PlaygroundEnv, self._env).camera.picture(first)
+
+
 def configured(env_name: str, config: Any, options: Mapping[str, Any]) -> Any:
     """`config`, changed. A field within a field is named with dots, or given in a dict."""
     defaults, changes = _dotted(config.to_dict()), _dotted(options)
     changes.pop(OPTION, None)
     check_options(env_name, changes, defaults | {OPTION: None})
-    if changes.get("impl", "jax") != "jax":
-        raise ValueError(
-            f"{env_name}'s option impl is {changes['impl']!r}, whose environments share one "
-            "state; use 'jax'."
-        )
+    impl = checks.one_of("jax", "warp")(f"{env_name}'s option impl", changes.get("impl", "jax"))
+    if impl == "warp" and not importlib.util.find_spec("warp"):
+        raise ValueError(f"{env_name}'s option impl is 'warp'; run `pip install warp-lang`.")
     if changes.get("vision"):
-        raise ValueError(f"{env_name}'s option vision is True, which needs Warp; leave it out.")
+        raise ValueError(
+            f"{env_name}'s option vision is True, which is not supported; leave it out."
+        )
     for name, value in changes.items():
         changes[name] = _checked(f"{env_name}'s option {name}", name, value, defaults[name])
     with config.ignore_type():  # Or it would refuse a tracer for a float.
-        config.update_from_flattened_dict(changes | ({"impl": "jax"} if "impl" in config else {}))
+        config.update_from_flattened_dict(changes | ({"impl": impl} if "impl" in config else {}))
     if config.ctrl_dt < config.sim_dt:
         raise ValueError(
             f"{env_name}'s ctrl_dt is {config.ctrl_dt}, less than its sim_dt of {config.sim_dt}; "

@@ -18,7 +18,7 @@ import numpy as np
 
 from purerl.core import checks
 from purerl.core.config import Config, check_obs_groups
-from purerl.core.env import EnvSpec
+from purerl.core.env import EnvSpec, Team
 from purerl.core.fingerprint import fingerprint
 from purerl.core.rollout import FEATURES
 from purerl.core.schedules import CosineSchedule, LinearSchedule, MetricSchedule
@@ -195,7 +195,7 @@ def spec_as_plain(spec: EnvSpec) -> dict[str, Any]:
         "features": _features_as_plain(spec.extras.get(FEATURES)),
         "has_duration": spec.has_duration,
         "obs_groups": dict(spec.obs_groups),
-    }
+    } | ({"team": as_plain(dataclasses.asdict(spec.team))} if spec.team else {})
 
 
 def spec_from(plain: Mapping[str, Any]) -> EnvSpec:
@@ -208,7 +208,9 @@ def spec_from(plain: Mapping[str, Any]) -> EnvSpec:
         extras[FEATURES] = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), layout)
     spaces = _space_from(plain["observation_space"]), _space_from(plain["action_space"])
     groups = check_obs_groups("obs_groups", plain.get("obs_groups", {}))
-    return EnvSpec(*spaces, extras, plain["has_duration"], dict(groups))
+    if team := plain.get("team"):
+        team = Team(team["names"], shared_reward=team["shared_reward"])
+    return EnvSpec(*spaces, extras, plain["has_duration"], dict(groups), team=team)
 
 
 def _features_as_plain(features: Any) -> dict[str, Any] | None:

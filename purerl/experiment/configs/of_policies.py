@@ -41,6 +41,7 @@ _COMPUTING = (
     "obs_groups",
     "networks",
     "normalize_obs",
+    "scale_pixels",
     "recurrent",
     "dueling",
     "critic_head",

@@ -55,6 +55,8 @@ def export_onnx(cfg: Config, state: TrainState, path: PathLike, *, history: bool
     cfg = cfg.replace(compute_dtype="float32")
     length = history_of(cfg) if checks.flag("history", history) else None
     check_state(cfg, state)
+    if history and state.spec.team:
+        raise ValueError("history is True, and the policy is a team's; leave it out.")
     _check_values(state)
     if missing := [x for x in ("jax2onnx", "onnxruntime") if not importlib.util.find_spec(x)]:
         raise ValueError(f'Exporting needs {missing[0]}; run `pip install "purerl[onnx]"`.')
@@ -108,7 +110,7 @@ def _metadata(cfg: Config, state: TrainState, named: NamedPolicy) -> dict[str, s
         "training": json.dumps(training),
         "observation_space": json.dumps(spaces["observation_space"]),
         "action_space": json.dumps(spaces["action_space"]),
-    }
+    } | ({"agents": json.dumps(state.spec.team.names)} if state.spec.team else {})
 
 
 def _is_numbers(option: Any) -> bool:

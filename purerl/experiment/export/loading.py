@@ -73,6 +73,8 @@ class OnnxConfig(Config):
 
     model: Model
 
+    _takes_teams = "whole"
+
     def build(self, spec: EnvSpec) -> Agent:
         own, model = spec.origin or spec, self.model
         _check_fit(model, own)

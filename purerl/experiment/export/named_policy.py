@@ -11,10 +11,9 @@ import numpy as np
 from purerl.core.agent import TrainState
 from purerl.core.config import Config
 from purerl.core.spaces import MASK, Space, array_dtype, as_numpy
-from purerl.core.standard_spaces import standard_spec
 from purerl.experiment.export.flat_programs import inputs_read, traced
 from purerl.experiment.export.with_history import WithHistory
-from purerl.networks.observations import View
+from purerl.networks.observations import acting_entries
 from purerl.ops.moments import Moments
 from purerl.training.policy import make_policy
 
@@ -44,7 +43,7 @@ class NamedPolicy:
         self.policy: Any = make_policy(cfg, state)
         space, self.moments = state.spec.observation_space, state.normalizers.get("obs")
         if isinstance(space, Mapping):
-            read = (*View(cfg, standard_spec(state.spec)).entries("actor"), MASK)
+            read = (*acting_entries(cfg, state.spec), MASK)
             space = {name: part for name, part in space.items() if name in read}
         if history is not None:
             self.policy = WithHistory(self.policy, space, history)

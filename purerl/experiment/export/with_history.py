@@ -9,7 +9,7 @@ import numpy as np
 
 from purerl.core import spaces
 from purerl.core.config import Config
-from purerl.core.spaces import Box, Discrete, MultiDiscrete, Space
+from purerl.core.spaces import Space
 from purerl.envs.filters import History, for_each_part
 from purerl.envs.wrapping import REPEAT, split_options, unfolded
 from purerl.ops.moments import Moments
@@ -36,7 +36,9 @@ class WithHistory:
             length = {name: x for name, x in length.items() if name in space}
         self._policy, self._stacked = policy, space
         self._lengths = for_each_part("History", length, space, lambda _: True)
-        self.observation_space = jax.tree.map(_single_space, space, self._lengths)
+        self.observation_space = jax.tree.map(
+            lambda part, length: spaces.unstacked(part) if length else part, space, self._lengths
+        )
         self._history = History(length, self.observation_space, None)
 
     def init_memory(self, num_envs: int | None = None) -> Any:
@@ -72,12 +74,3 @@ class WithHistory:
             else moments
         )
         return jax.tree.map(latest, self._stacked, self._lengths, read)
-
-
-def _single_space(part: Space, length: int | None) -> Space:
-    if length is None:
-        return part
-    if isinstance(part, Box):
-        return Box(part.low[-1], part.high[-1], part.shape[1:], part.dtype)
-    first, sizes = (x[-1] for x in spaces.category_range(part))
-    return (MultiDiscrete if sizes.ndim else Discrete)(sizes, first, part.dtype)

@@ -4,6 +4,7 @@ import base64
 import dataclasses
 import html
 import importlib.util
+import itertools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -15,14 +16,19 @@ from PIL import Image
 from purerl.core import checks
 from purerl.core.agent import TrainState
 from purerl.core.config import Config
-from purerl.core.env import at_level
 from purerl.core.files import PathLike, as_path
 from purerl.envs.contract import CheckedEnv
-from purerl.envs.registry import jax_env_of
+from purerl.envs.curricula import final_request
+from purerl.envs.hosts.contract import CheckedHost
+from purerl.envs.hosts.launching import GPU_SUITES
+from purerl.envs.ids import suite_of
+from purerl.envs.registry import open_env
 from purerl.experiment import disk
-from purerl.training.policy import make_policy
+from purerl.training.evaluation import for_evaluation, rows_on_host
+from purerl.training.policy import check_state, make_policy
 from purerl.training.scheduled_agent import check_config, scheduled_agent
 
+_WITH_RENDER_MODES = "envpool", "gymnasium", "pettingzoo"
 _fps = checks.number("1 to 50 frames a second", lambda x: (x >= 1) & (x <= 50))
 
 
@@ -66,34 +72,60 @@ def render(
         fps: Steps shown in a second. By default the environment's `render_fps`, or 25.
     """
     check_config(cfg)
-    file, env = as_path("path", path), jax_env_of(cfg)
+    file, opened = as_path("path", path), _opened(cfg)
+    env: Any = opened.env if isinstance(opened, CheckedHost) else opened
     _check_kind(cfg, env, file)
     key = jax.random.key(checks.whole(0)("seed", seed))
     greedy, max_steps = checks.flag("greedy", greedy), checks.count("max_steps", max_steps)
     fps = _fps("fps", min(getattr(env, "render_fps", 25), 50) if fps is None else fps)
     if state is None:
-        state = jax.jit(scheduled_agent(cfg._for_acting(), env.spec).init)(key)
-    env = at_level(env, None if env.level_dtype is None else env.eval_level)
-    states = _play(env, make_policy(cfg, state), key, greedy, max_steps)
-
-    if (kind := file.suffix.lower()) == ".html":
-        disk.write_text(file, env.render_html(list(states)))
-        return Rendering(file)
-    frames = [_picture(env.render(state)) for state in states]
+        state = jax.jit(scheduled_agent(cfg._for_acting(), opened.spec).init)(key)
+    kind = file.suffix.lower()
+    if isinstance(opened, CheckedHost):
+        check_state(cfg, state)
+        frames = _film(opened, rows_on_host(opened, greedy, cfg, state, key), max_steps)
+    else:
+        env = for_evaluation(opened)
+        states = _play(env, make_policy(cfg, state), key, greedy, max_steps)
+        if kind == ".html":
+            disk.write_text(file, env.render_html(list(states)))
+            return Rendering(file)
+        frames = [_picture(env.render(state)) for state in states]
     with disk.atomically(file) as partial_file:
         (_write_gif if kind == ".gif" else _write_mp4)(partial_file, frames, fps)
     return Rendering(file)
+
+
+def _opened(cfg: Config) -> CheckedEnv | CheckedHost:
+    id, options = final_request(cfg)
+    if isinstance(id, str) and suite_of(id) in GPU_SUITES:
+        raise ValueError(f"env is {id!r}; step it with purerl.make_policy, and use its own viewer.")
+    if isinstance(id, str) and suite_of(id) in _WITH_RENDER_MODES:
+        options["render_mode"] = "rgb_array"
+    return open_env(id, options, 1)
+
+
+def _film(host: CheckedHost, rows: Iterator[Any], steps: int) -> list[Image.Image]:
+    """A picture after each step of the first environment, but one that may have reset it."""
+    frames = []
+    with host.generators:
+        for row in itertools.islice(rows, steps):
+            if frames and (row["terminated"][0] or row["truncated"][0]):
+                break
+            frames.append(_picture(host.env.render()))  # type: ignore[attr-defined]
+    return frames
 
 
 def file_kinds(env: Any) -> list[str]:
     return [".gif", ".mp4"] * hasattr(env, "render") + [".html"] * hasattr(env, "render_html")
 
 
-def _check_kind(cfg: Config, env: CheckedEnv, file: Path) -> None:
+def _check_kind(cfg: Config, env: Any, file: Path) -> None:
     if not (kinds := file_kinds(env)):
         raise ValueError(
             f"env is {cfg.env!r}, which has no pictures; "
-            "give it a render(state) that returns an image, in a Wrapper if it is not yours."
+            "give it a render(state) that returns an image, in a Wrapper if it is not yours. "
+            "Outside JAX, give it a render(), or make it with render_mode='rgb_array'."
         )
     if file.suffix.lower() not in kinds or file.is_dir():
         raise ValueError(f"path is {file}; for this environment, end it in {' or '.join(kinds)}.")

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from purerl.core.config import Config
+from purerl.core.config import COUNTS_OF_STEPS, Config
 from purerl.ops.shards import SHARDS
 from purerl.training.parallel.processes import Processes
 
@@ -21,8 +21,6 @@ C = TypeVar("C", bound=Config)
 
 # By name, so that they hold for users' algorithms too.
 _DIVIDED = "num_envs", "batch_size", "discriminator_batch_size"
-# These are rounded up to whole iterations anyway, and come to as many as before.
-_ROUNDED = "total_timesteps", "buffer_size", "learning_starts"
 
 
 def mesh_for_lanes(cfg: Config, lanes: int) -> Mesh:
@@ -64,7 +62,7 @@ def share_of(cfg: C) -> C:
     if cfg.num_devices == 1:
         return cfg
     share = copy.copy(cfg)
-    for name, size in _sizes(cfg, _DIVIDED + _ROUNDED).items():
+    for name, size in _sizes(cfg, _DIVIDED + COUNTS_OF_STEPS).items():
         vars(share)[name] = -(-size // cfg.num_devices)
     return share
 

@@ -99,8 +99,11 @@ class GymnasiumEnv(HostEnv):
         rows = base.envs if isinstance(base, SyncVectorEnv) else []
         are_raw = [isinstance(x, gymnasium.Env) and not isinstance(x, PlainValues) for x in rows]
         self._plain_rows = list(map(PlainValues, rows)) if rows and all(are_raw) else None
+        if getattr(env, "render_mode", None) == "rgb_array":
+            self.render = lambda: np.asarray(env.render()[0])  # type: ignore[index]
+            self.render_fps = env.metadata.get("render_fps", 25)
 
-    def reset(self, seed: int) -> Any:
+    def reset(self, seed: int | None) -> Any:
         self._ended = np.zeros(self.num_envs, bool)
         return self._copy(self._call(self._env.reset, seed=seed)[0])
 

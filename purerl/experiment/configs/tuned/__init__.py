@@ -5,7 +5,6 @@ from typing import Any
 
 from purerl.core.config import Config
 from purerl.envs import ids
-from purerl.envs.registry import installer
 from purerl.experiment.configs.files import config_from
 from purerl.experiment.configs.tuned.from_brax import from_brax
 from purerl.experiment.configs.tuned.from_rsl_rl import from_rsl_rl
@@ -31,10 +30,7 @@ def tuned_settings(env_id: Any) -> dict[str, Any]:
             f"env is {env_id!r}, and tuned settings exist for the ids of "
             f"{', '.join(_TRANSLATORS)}; for another, start from a preset of `purerl list`."
         )
-    if suite in ids.missing_suites():
-        raise ValueError(
-            f"env is {env_id!r}, whose suite is not installed; run `{installer(suite)}`."
-        )
+    ids.check_installed(env_id)
     adapter = ids.built_in(env_id)
     assert adapter is not None
     theirs = adapter.module.tuned_settings(name)

@@ -1,0 +1,15 @@
+algorithm: ppo
+env: jumanji/Snake-v1
+total_timesteps: 2_048_000
+num_logs: 20
+num_envs: 128
+num_steps: 32
+num_epochs: 2
+obs_groups: {actor: grid, critic: grid}
+activation: relu
+normalize_obs: false
+gamma: 0.97
+gae_lambda: 0.8
+learning_rate: 3e-3
+entropy_coef: 0.01
+schedules: {learning_rate: linear}

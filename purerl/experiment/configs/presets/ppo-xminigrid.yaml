@@ -1,0 +1,10 @@
+algorithm: ppo
+env: xminigrid/MiniGrid-DoorKey-5x5
+total_timesteps: 409_600
+num_logs: 20
+num_envs: 64
+num_steps: 32
+num_minibatches: 4
+learning_rate: 1e-3
+entropy_coef: 0.01
+schedules: {learning_rate: linear}

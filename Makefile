@@ -13,7 +13,7 @@ GPU_READY := $(if $(HAS_GPU),$(VENV)/.$(CUDA),$(READY))
 SHELL := bash
 .SHELLFLAGS := -o pipefail -c
 
-.PHONY: demo test test-devices test-extras test-gpu test-slow test-isaaclab test-mjlab test-isaacgym lint notebooks manual benchmark benchmark-gpu benchmark-launches
+.PHONY: demo test test-devices test-extras test-suites test-gpu test-slow test-isaaclab test-mjlab test-isaacgym lint notebooks manual benchmark benchmark-gpu benchmark-launches
 
 demo: $(READY)
 	$(BIN)/purerl train ppo-cartpole --seeds 4
@@ -27,14 +27,18 @@ test-devices: $(READY)
 test-extras: .venv-extras/.ready
 	.venv-extras/bin/python -m tests.loopback -n 2 --dist loadfile tests/extras
 
+test-suites: .venv-suites/.ready
+	.venv-suites/bin/python -m tests.loopback -n 2 --dist worksteal tests/suites
+
 test-gpu: $(GPU_READY)
 	mkdir -p $(OUT)
 	PYTHONUNBUFFERED=1 XLA_PYTHON_CLIENT_PREALLOCATE=false $(if $(HAS_GPU),JAX_PLATFORMS=cuda$(,)cpu) \
 		$(BIN)/python -m pytest -v -n auto --maxprocesses 8 --dist worksteal tests/gpu | tee $(OUT)/tests.txt
 
-test-slow: $(READY) .venv-extras/.ready
+test-slow: $(READY) .venv-extras/.ready .venv-suites/.ready
 	$(BIN)/python -m pytest -n 2 -m slow
 	.venv-extras/bin/python -m pytest -m slow tests/extras
+	.venv-suites/bin/python -m tests.loopback -n 2 -m slow tests/suites
 
 test-isaaclab test-mjlab: test-%: .venv-simulators/%/.ready
 	MUJOCO_GL=disable .venv-simulators/$*/bin/python -m pytest -m 'simulator(name="$*")' tests/envs/hosts
@@ -85,6 +89,11 @@ $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(@D)
 	grep -v '^orbax' constraints.txt > $(@D)/constraints.txt
 	$(@D)/bin/python -m pip install --quiet --constraint $(@D)/constraints.txt --editable ".[test-extras]"
+	touch $@
+
+.venv-suites/.ready: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --constraint constraints.txt --editable ".[test-suites]"
 	touch $@
 
 .venv-simulators/%/.ready: scripts/set_up_simulator

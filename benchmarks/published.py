@@ -9,6 +9,7 @@ import numpy as np
 
 import purerl
 from benchmarks.table import print_table
+from purerl.envs.ids import is_host
 
 MUJOCO = [f"gymnasium/{task}-v4" for task in ("HalfCheetah", "Hopper", "Walker2d")]
 MINATAR = [f"gymnax/{game}-MinAtar" for game in ("Breakout", "Asterix", "SpaceInvaders")]
@@ -27,14 +28,17 @@ PUBLISHED = {
     "ppo-playground": ("Brax's PPO", {"playground/CheetahRun": 747}),
     "sac-playground": ("Brax's SAC", {"playground/CartpoleSwingup": 862}),
     "fasttd3-playground": ("Brax's SAC", {"playground/CheetahRun": 905}),
+    "ppo-xminigrid": ("SB3 Zoo, on MiniGrid", {"xminigrid/MiniGrid-DoorKey-5x5": 0.964}),
+    "ppo-craftax": ("Craftax's PPO", {"craftax/Craftax-Symbolic-v1": 4.97}),
+    "ippo-mpe": ("JaxMARL's IPPO", {"jaxmarl/MPE_simple_spread_v3": -60}),
 }
 _LAST_SHARE = 0.05
 
 
-def training_return(metrics):
+def training_return(metrics, name="episode_return"):
     """Of each seed, the mean of the episodes at the run's end, or else of the latest that ended."""
     returns = []
-    for means, counts in zip(metrics["episode_return"], metrics["episode_count"], strict=True):
+    for means, counts in zip(metrics[name], metrics["episode_count"], strict=True):
         ended = np.flatnonzero(counts)
         late = ended[ended >= len(counts) - math.ceil(_LAST_SHARE * len(counts))]
         last = late if len(late) else ended[-1:]
@@ -57,7 +61,11 @@ def learn(cfg, seeds, minutes, episodes):
         row = {"seed": seeds[index], "steps": int(logged[-1][1]), "training": training}
         if episodes:
             state = jax.tree.map(lambda x, index=index: x[index], result.state)
-            row["greedy"] = purerl.evaluate(cfg, state, jax.random.key(0), episodes).returns.mean()
+            played = purerl.evaluate(cfg, state, jax.random.key(0), episodes)
+            row["greedy"] = played.returns.mean()
+            if "won" in played.extras:
+                row["won in training"] = training_return(metrics, "env/final/won")[index]
+                row["won greedily"] = played.extras["won"].mean()
         row |= {"seconds": seconds, "steps/s": len(seeds) * steps / (span or math.nan)}
         print(cfg.env, *(f"{name} {float(x):.6g}" for name, x in row.items()), sep=", ", flush=True)
         yield row
@@ -67,12 +75,13 @@ def table_row(name, env, args):
     cfg = purerl.preset(name).replace(env=env)
     cfg = cfg.replace(total_timesteps=args.steps or cfg.total_timesteps)
     # A simulator outside JAX holds one run at a time.
-    groups = [[seed] for seed in args.seeds] if env.startswith("gymnasium/") else [args.seeds]
+    groups = [[seed] for seed in args.seeds] if is_host(env) else [args.seeds]
     rows = [row for seeds in groups for row in learn(cfg, seeds, args.minutes, args.episodes)]
 
     def described(column):
         values = [float(row.get(column, math.nan)) for row in rows]
-        return f"{np.median(values):.0f} ({', '.join(f'{x:.0f}' for x in values)})"
+        form = ".0f" if abs(np.median(values)) >= 100 else ".3g"
+        return f"{np.median(values):{form}} ({', '.join(f'{x:{form}}' for x in values)})"
 
     source, returns = PUBLISHED.get(name, ("", {}))
     is_whole = abs(rows[0]["steps"] / purerl.preset(name).total_timesteps - 1) < 0.01

@@ -101,6 +101,52 @@ class Aim(Constant):
         return time, purerl.TimeStep(self.observe(time), -jnp.square(miss).sum(), True)
 
 
+class Sacrifice(purerl.Env):
+    """Three steps of two agents, with one reward. The best return is 1.5.
+
+    At the first, agent 0 earns the team 0.3 by action 0. By action 1 it dies, and the team earns 1
+    at the last. At the second, agent 1 earns 0.5 by naming a coin that only it sees.
+    """
+
+    team = purerl.Team(2, shared_reward=True)
+    observation_space = team.stack(
+        {"obs": purerl.Box(0.0, 1.0, (5,)), "alive": purerl.Box(0, 1, (), bool)}
+    )
+    action_space = team.stack(purerl.Discrete(2))
+
+    def reset(self, key):
+        state = jnp.int32(0), jax.random.bernoulli(key), jnp.bool_(False)
+        return state, self.observe(*state)
+
+    def step(self, key, state, action):
+        time, coin, is_dead = state
+        is_dead |= (time == 0) & (action[0] == 1)
+        reward = jnp.array([0.3 * ~is_dead, 0.5 * (action[1] == coin), 1.0 * is_dead])[time]
+        state = time + 1, coin, is_dead
+        return state, purerl.TimeStep(self.observe(*state), reward, time == 2)
+
+    def observe(self, time, coin, is_dead):
+        clock = jnp.arange(3) == time
+        obs = [jnp.append(clock, jnp.array([x, is_dead])) for x in (False, coin)]
+        return {"obs": jnp.float32(jnp.stack(obs)), "alive": jnp.array([~is_dead, True])}
+
+
+class Rivals(purerl.Env):
+    """Each of two agents sees the time, and is paid for its own action: one high, and one low."""
+
+    team = purerl.Team(["high", "low"])
+    observation_space = team.stack(purerl.Box(0.0, 9.0, (1,)))
+    action_space = team.stack(purerl.Box(-1.0, 1.0, (1,)))
+    max_episode_steps = 4
+
+    def reset(self, key):
+        return 0.0, jnp.zeros((2, 1))
+
+    def step(self, key, time, action):
+        reward = 1 - jnp.square(action[:, 0] - jnp.array([0.5, -0.5]))
+        return time + 1, purerl.TimeStep(jnp.full((2, 1), time + 1), reward, False)
+
+
 def slow(*values, **options):
     """A case for `make test-slow`, where the usual run has another that is much like it."""
     return pytest.param(*values, marks=pytest.mark.slow, **options)

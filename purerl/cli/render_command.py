@@ -2,6 +2,7 @@
 
 from purerl.cli.default_folders import output_file
 from purerl.cli.main import Parser
+from purerl.envs.ids import is_host
 from purerl.envs.registry import jax_env_of
 from purerl.experiment.compilation_cache import compilation_cache
 from purerl.experiment.reports.rendering import file_kinds, render
@@ -22,12 +23,12 @@ def main(parser: Parser, arguments: list[str]) -> None:
     parsed = parser.parse(arguments)
 
     cfg, state = load(parsed.directory, parsed.seed, best=parsed.best)
-    kinds = file_kinds(jax_env_of(cfg)) or [".gif"]
+    kinds = [] if is_host(cfg.env) else file_kinds(jax_env_of(cfg))
     with compilation_cache():
         rendering = render(
             cfg,
             None if parsed.untrained else state,
-            output_file(parsed.out, f"episode{kinds[0]}"),
+            output_file(parsed.out, f"episode{kinds[0] if kinds else '.gif'}"),
             seed=parsed.episode,
             greedy=not parsed.sample,
             max_steps=parsed.max_steps,

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from flax import struct
 from jax.custom_batching import custom_vmap
 
+from purerl.core import checks
 from purerl.core.env import BatchedEnv, Env, TimeStep
 from purerl.envs.contract import describe
 
@@ -77,7 +78,7 @@ class OneOfBatch(Env):
                 raise ValueError(
                     f"{self._name}.step returns {describe(result)}; return `state, TimeStep`."
                 )
-            if jax.tree.structure(result[0]) != jax.tree.structure(self._shapes(size)):
+            if not checks.same_structure(result[0], self._shapes(size)):
                 raise ValueError(f"{self._name}.step and reset give states of other structures.")
             return *self._parted(result[0]), self._rows("step", size, result[1])
 

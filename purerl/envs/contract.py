@@ -87,7 +87,7 @@ class CheckedEnv(Wrapper):
             shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), shapes)
             stepped, timestep = jax.eval_shape(partial(self._step), key, shapes, action)
             widened = self._widen(shapes, stepped)
-            if widened == shapes:
+            if jax.tree.leaves(widened) == jax.tree.leaves(shapes):  # A state may have its own ==.
                 return shapes, timestep
             shapes = widened
 

@@ -69,7 +69,8 @@ class BuiltIn:
 
     @property
     def module(self) -> ModuleType:
-        return importlib.import_module(f"purerl.envs.{self.module_name}")
+        with jax.core.eval_context():  # A suite may make arrays as it is imported, within a trace.
+            return importlib.import_module(f"purerl.envs.{self.module_name}")
 
     def __call__(self, name: str, /, **options: Any) -> Any:
         return self.module.from_name(name, options)

@@ -36,7 +36,7 @@ class Roster:
         shared_reward: bool = False,
         has_masks: bool = False,
         has_deaths: bool = False,
-        world_state: Box | bool = False,
+        world_state: Any = False,
     ) -> None:
         self.agents, self._seen, self._actions = list(actions), seen, actions
         self.team = Team(self.agents, shared_reward=shared_reward)

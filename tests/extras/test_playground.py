@@ -244,8 +244,8 @@ def unbatched(model, rng):
         (CARTPOLE, {"action_repeat": 0}, "action_repeat is 0"),
         (CARTPOLE, {"sim_dt": 0.0}, "sim_dt is 0.0; use a number above 0"),
         (CARTPOLE, {"ctrl_dt": 0.001}, "less than its sim_dt"),
-        (CARTPOLE, {"impl": "warp"}, "impl is 'warp'.*use 'jax'"),
-        (CARTPOLE, {"vision": True}, "needs Warp"),
+        (CARTPOLE, {"impl": "cpp"}, "impl is 'cpp'.*jax, warp"),
+        (CARTPOLE, {"vision": True}, "vision is True.*leave it out"),
         (SCALES, {"pay": {"stp": 1.0}}, "Did you mean 'pay.step'"),
         (SCALES, {"pay.step": "1"}, "pay.step is '1'; use one number"),
         (SCALES, {"pay.range": 1.0}, "pay.range is 1.0; use a sequence"),
@@ -271,19 +271,17 @@ def test_a_wrong_option_for_an_object_is_named(options, message):
         purerl.make_env(scales(), **options)
 
 
-def test_an_object_that_is_a_batch_or_in_warp_is_refused():
+def test_an_object_that_is_a_batch_is_refused():
     batched = wrapper.wrap_for_brax_training(scales(), randomization_fn=lambda model: (model, None))
     with pytest.raises(ValueError, match="pass one unbatched environment"):
         purerl.make_env(batched)
-    with pytest.raises(ValueError, match=r"impl 'warp'.*config_overrides"):
-        purerl.make_env(Scales(default_config()))
 
 
 def test_list(capsys):
     main(["list"])
     printed = capsys.readouterr().out
     assert "playground/WalkerWalk" in printed
-    assert "pip install" not in printed
+    assert "purerl[playground]" not in printed
 
 
 def test_without_opengl_rendering_says_what_to_set(tmp_path, monkeypatch):

@@ -101,7 +101,8 @@ class ZooEnv(HostEnv):
             rows.append((following, final, reward, is_over and not cut, is_over and bool(cut)))
             told.append(numbers_of(infos))
         following, *outcome = _stacked(rows)
-        return following, TimeStep(*outcome, metrics=as_columns(enumerate(told), self.num_envs))
+        metrics = as_columns(enumerate(told), self.num_envs)
+        return following, TimeStep(*outcome).replace(metrics=metrics)
 
     def set_options(self, options: Mapping[str, Any]) -> None:
         for env in self._envs:

@@ -103,12 +103,9 @@ def _for_gymnasium(space: Any) -> gymnasium.Space[Any]:
     if not isinstance(space, Box):
         start = np.broadcast_to(space.start, space.shape)
         return gymnasium.spaces.MultiDiscrete(np.array(space.nvec), space.dtype, start=start)
-    if space.dtype.kind == "f":
-        return gymnasium.spaces.Box(space.low, space.high, space.shape, space.dtype)
-    limits = (
-        (0, 1) if space.dtype == bool else (np.iinfo(space.dtype).min, np.iinfo(space.dtype).max)
-    )
-    low, high = (
-        np.clip(x.astype(float), *limits).astype(space.dtype) for x in (space.low, space.high)
-    )
-    return gymnasium.spaces.Box(low, high, space.shape, space.dtype)
+    dtype: Any = space.dtype
+    bounds = space.low, space.high
+    if dtype.kind != "f":
+        limits = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        bounds = tuple(np.clip(np.float64(bounds), *limits).astype(dtype))
+    return gymnasium.spaces.Box(*bounds, space.shape, dtype)

@@ -107,7 +107,7 @@ def _opened(cfg: Config) -> CheckedEnv | CheckedHost:
 
 def _film(host: CheckedHost, rows: Iterator[Any], steps: int) -> list[Image.Image]:
     """A picture after each step of the first environment, but one that may have reset it."""
-    frames = []
+    frames: list[Image.Image] = []
     with host.generators:
         for row in itertools.islice(rows, steps):
             if frames and (row["terminated"][0] or row["truncated"][0]):

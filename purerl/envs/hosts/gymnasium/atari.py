@@ -53,7 +53,7 @@ class Arcade(HostEnv):
     def __init__(self, game: HostEnv, clips_rewards: bool, ends_with_lives: bool) -> None:
         self._game, self.num_envs = game, game.num_envs
         self.observation_space, self.action_space = game.observation_space, game.action_space
-        extras = {TRAINING_REWARD: np.float32} if clips_rewards else {}
+        extras: dict[str, Any] = {TRAINING_REWARD: np.float32} if clips_rewards else {}
         extras |= {TRAINING_TERMINATED: bool} if ends_with_lives else {}
         self.extras = {name: jax.ShapeDtypeStruct((), dtype) for name, dtype in extras.items()}
 

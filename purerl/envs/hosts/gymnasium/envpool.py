@@ -46,7 +46,7 @@ class Pool(GymnasiumEnv):
         with warnings.catch_warnings(action="ignore"):  # Gymnasium's, about the pool's own spaces.
             super().__init__(make(seed=seed), action_bounds)
 
-    def reset(self, seed: int) -> Any:
+    def reset(self, seed: Any) -> Any:
         self.close()
         Pool.__init__(self, self._make, self._bounds, seed % 2**30)
         return super().reset(None)

@@ -2,10 +2,12 @@
 
 import contextlib
 import io
+import sys
 import warnings
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +19,12 @@ from purerl.envs.roster import WORLD_STATE, Roster
 from purerl.envs.suites.jaxmarl import pictures
 from purerl.envs.suites.options import check_name, check_options, making, space_like
 
-with contextlib.redirect_stdout(io.StringIO()), jax.ensure_compile_time_eval():
+# Its import prints, and sets both streams to the process's first ones, which a notebook would lose.
+with (
+    contextlib.redirect_stdout(io.StringIO()),
+    contextlib.redirect_stderr(sys.stderr),
+    mock.patch.object(sys, "__stdout__", io.StringIO()),
+):
     import jaxmarl
     from jaxmarl.environments import smax, spaces
 

@@ -17,6 +17,8 @@ nav:
       - Compare methods: comparing.md
       - Use an environment in JAX: environments.md
       - Use a simulator outside JAX: simulators.md
+      - Use a benchmark suite: suites.md
+      - Train a team of agents: teams.md
       - Change the networks: networks.md
       - Write an algorithm: writing.md
       - Register code, or write a loop: extending.md

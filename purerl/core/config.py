@@ -121,7 +121,7 @@ class Config(FrozenTree):
     transitions, summed over environments.
 
     Attributes:
-        env: An id such as "gymnax/CartPole-v1", an `Env`, or a gymnax, Brax or Playground one.
+        env: An id such as "gymnax/CartPole-v1", an `Env`, or a suite's own environment.
         env_options: Keyword arguments for `make_env`, wrappers such as "History" among them.
         total_timesteps: The length of the run, rounded up to whole iterations.
         num_envs: Environments that run side by side.

@@ -23,7 +23,7 @@ from purerl.experiment import export
 from purerl.parts import Moments
 from purerl.training.scheduled_agent import fresh_state
 from tests.modules import KINDS, Linen
-from tests.probes import Aim, tiny
+from tests.probes import Aim, Rivals, Sacrifice, tiny
 from tests.random_spaces import random_env
 from tests.test_package import ROOT, python_blocks
 
@@ -394,3 +394,22 @@ def test_a_model_takes_and_gives_the_values_of_nested_spaces(seed, tmp_path):
     for ours, theirs in zip(found, jax.tree.leaves(expected), strict=True):
         assert ours.dtype == theirs.dtype
         np.testing.assert_allclose(ours, theirs, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("env", "fields"),
+    [
+        (Sacrifice(), {"recurrent": "gru", "obs_groups": {"actor": "obs"}}),
+        (Sacrifice(), {"algorithm": purerl.PQNConfig, "share_parameters": False}),
+        (Rivals(), {"share_parameters": False, "recurrent": "lstm"}),
+    ],
+)
+def test_a_teams_model_plays_as_its_policy_does(env, fields, tmp_path):
+    cfg = tiny(env, **fields)
+    state = purerl.make_train(cfg)(key := jax.random.key(0)).state
+    file = purerl.export_onnx(cfg, state, tmp_path / "team.onnx")
+    ours, theirs = (
+        purerl.evaluate(*x, key, 8) for x in ((cfg, state), purerl.load_onnx(file, env))
+    )
+    chex.assert_trees_all_close(ours, theirs, rtol=1e-4)
+    assert json.dumps(env.team.names).encode() in file.read_bytes()

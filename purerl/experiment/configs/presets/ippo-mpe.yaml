@@ -1,6 +1,6 @@
 algorithm: ppo
 env: jaxmarl/MPE_simple_spread_v3
-total_timesteps: 2_048_000
+total_timesteps: 4_096_000
 num_logs: 20
 num_envs: 64
 num_steps: 32

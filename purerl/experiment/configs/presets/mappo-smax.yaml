@@ -1,7 +1,7 @@
 algorithm: ppo
 env: jaxmarl/SMAX_2s3z
 env_options: {world_state: true}
-total_timesteps: 2_048_000
+total_timesteps: 1_024_000
 num_logs: 20
 num_envs: 64
 num_steps: 32

@@ -2,8 +2,8 @@
 algorithm: ppo
 env: atari/Pong
 env_options: {img_height: 42, img_width: 42}
-total_timesteps: 409_600
-num_logs: 20
+total_timesteps: 307_200
+num_logs: 15
 num_envs: 16
 num_steps: 32
 num_epochs: 3
@@ -15,4 +15,4 @@ learning_rate: 1e-3
 gamma: 0.98
 gae_lambda: 0.9
 entropy_coef: 0.01
-schedules: {learning_rate: {kind: linear, end: 0.2}}
+schedules: {learning_rate: {kind: linear, end: 0.4}}

@@ -1,6 +1,6 @@
 algorithm: ppo
 env: jumanji/Snake-v1
-total_timesteps: 2_048_000
+total_timesteps: 4_096_000
 num_logs: 20
 num_envs: 128
 num_steps: 32

@@ -1,6 +1,6 @@
 algorithm: ppo
 env: xminigrid/MiniGrid-DoorKey-5x5
-total_timesteps: 409_600
+total_timesteps: 204_800
 num_logs: 20
 num_envs: 64
 num_steps: 32

@@ -35,7 +35,7 @@ METRICS = "env_metrics"
 # Where a team's agents have rewards of their own, these. A row's `reward` is their sum.
 AGENT_REWARDS = "agent_rewards"
 
-# Extras that an agent learns from in place of `reward` and `terminated`, which the logs keep.
+# Extras for learning alone: a reward in place of the one that is logged, and further terminations.
 TRAINING_REWARD, TRAINING_TERMINATED = "training_reward", "training_terminated"
 
 # The part of the reward that pays for exploring.

@@ -181,6 +181,16 @@ def zeros(space: Any) -> Any:
     return jax.tree.map(lambda part: np.zeros(part.shape, array_dtype(part)), space)
 
 
+def stand_in(space: Any, batch: tuple[int, ...] = ()) -> Any:
+    """For a value that is missing: zeros, and each first category."""
+
+    def of(part: Space) -> np.ndarray:
+        value = np.asarray(0 if isinstance(part, Box) else part.start, array_dtype(part))
+        return np.broadcast_to(value, (*batch, *part.shape))
+
+    return jax.tree.map(of, space)
+
+
 def shapes(space: Any) -> Any:
     return jax.tree.map(lambda part: part.shape, space)
 

@@ -13,7 +13,7 @@ from flax import struct
 from jax.custom_batching import custom_vmap
 
 from purerl.core import checks
-from purerl.core.env import BatchedEnv, Env, TimeStep
+from purerl.core.env import BatchedEnv, Env, TimeStep, Wrapper
 from purerl.envs.contract import describe
 
 _PASSED_ON = (
@@ -51,12 +51,20 @@ def _of_first(common: Common) -> Common:
     return jax.tree.map(same, common)
 
 
+def is_natively_batched(env: Env) -> bool:
+    return is_natively_batched(env.env) if isinstance(env, Wrapper) else isinstance(env, OneOfBatch)
+
+
 class OneOfBatch(Env):
     """Its state is a list of one environment's own arrays, and those that are `Common`."""
 
     def __init__(self, batch: BatchedEnv) -> None:
         self._batch, self._name = batch, type(batch).__name__
         vars(self).update({x: getattr(batch, x) for x in _PASSED_ON if hasattr(batch, x)})
+        if hasattr(batch, "eval_level"):
+            raise ValueError(
+                f"{self._name} is a BatchedEnv, which takes no levels; keep them in its state."
+            )
         self._shapes = functools.cache(self._shapes_for)
         small, large = (jax.tree.leaves_with_path(self._shapes(size)) for size in _SIZES)
         self._axes = [self._axis(*x, y[1]) for x, y in zip(small, large, strict=True)]

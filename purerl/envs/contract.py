@@ -11,12 +11,19 @@ import jax.numpy as jnp
 from purerl.core import checks, spaces
 from purerl.core.config import check_obs_groups
 from purerl.core.env import Env, EnvSpec, HostEnv, Team, TimeStep, Wrapper
-from purerl.core.rollout import AGENT_REWARDS, METRICS, PLAIN_OBS, STANDARD_FIELDS, TRAINING_REWARD
+from purerl.core.rollout import (
+    AGENT_REWARDS,
+    METRICS,
+    PLAIN_OBS,
+    STANDARD_FIELDS,
+    TRAINING_REWARD,
+    TRAINING_TERMINATED,
+)
 from purerl.core.spaces import ALIVE, ActionSpace, ObservationSpace, Space
 from purerl.fast.keys import is_key, light_key, standard_key
 
 _RESERVED_EXTRAS = (*STANDARD_FIELDS, "first", "duration", "raw_action", "actor_output", METRICS)
-_RESERVED_IN_TEAMS = AGENT_REWARDS, TRAINING_REWARD
+_FOR_TRAINING = TRAINING_REWARD, TRAINING_TERMINATED
 
 
 class CheckedEnv(Wrapper):
@@ -111,22 +118,26 @@ class CheckedEnv(Wrapper):
         state, timestep = result
 
         def scalar(field: str, dtype: Any) -> jax.Array:
-            value = getattr(timestep, field)
+            value = extras[field] if field in _FOR_TRAINING else getattr(timestep, field)
             if value is None or jnp.asarray(value).size != 1:
                 raise ValueError(f"{where} gives {field} as {describe(value)}; give one number.")
             return jnp.asarray(value).reshape(()).astype(dtype)
 
-        def reward() -> jax.Array:
+        def reward(field: str, value: Any) -> jax.Array:
             if self._team is None or self._team.shared_reward:
-                return scalar("reward", jnp.float32)
-            if timestep.reward is None or jnp.asarray(timestep.reward).shape != (self._team.size,):
+                return scalar(field, jnp.float32)
+            if value is None or jnp.asarray(value).shape != (self._team.size,):
                 raise ValueError(
-                    f"{where} gives reward as {describe(timestep.reward)}; give one for each of "
+                    f"{where} gives {field} as {describe(value)}; give one for each of "
                     f"{self._team.size} agents, or declare Team(..., shared_reward=True)."
                 )
-            return jnp.asarray(timestep.reward, jnp.float32)
+            return jnp.asarray(value, jnp.float32)
 
         extras = _extras(where, timestep.extras, self._team)
+        if TRAINING_REWARD in extras:
+            extras[TRAINING_REWARD] = reward(TRAINING_REWARD, extras[TRAINING_REWARD])
+        if TRAINING_TERMINATED in extras:
+            extras[TRAINING_TERMINATED] = scalar(TRAINING_TERMINATED, bool)
         is_users = not type(self.env).__module__.startswith("purerl.")
         if is_users and isinstance(extras.get(PLAIN_OBS), dict):
             del extras[PLAIN_OBS]  # It lacks whatever the user's wrapper does to observations.
@@ -136,7 +147,7 @@ class CheckedEnv(Wrapper):
             metrics["level"] = jnp.float32(getattr(self.env, "level", 0))
         return _arrays(where, state), TimeStep(
             obs=_observation(where, self.observation_space, timestep.obs),
-            reward=reward(),
+            reward=reward("reward", timestep.reward),
             terminated=scalar("terminated", bool),
             truncated=scalar("truncated", bool),
             extras=extras,
@@ -308,7 +319,7 @@ def declared_team(env: Any, observation_space: Any, action_space: Any) -> Team |
 
 def check_extra_names(where: str, names: Iterable[str], team: Team | None) -> None:
     for name in names:
-        if name in _RESERVED_EXTRAS or (team and name in _RESERVED_IN_TEAMS):
+        if name in _RESERVED_EXTRAS or (team and name == AGENT_REWARDS):
             raise ValueError(
                 f"{where} gives extras[{name!r}], a name that rollouts use; rename it."
             )

@@ -9,7 +9,7 @@ import inspect
 import sys
 from collections.abc import Callable, Mapping
 from types import ModuleType
-from typing import Any
+from typing import Any, cast
 
 import jax
 
@@ -24,6 +24,7 @@ from purerl.core.env import (
     unwrapped_id,
 )
 from purerl.envs.hosts.launching import GPU_SUITES
+from purerl.envs.roster import WORLD_STATE
 
 Make = Callable[..., Any]
 
@@ -122,7 +123,8 @@ def registration_of(id: Any) -> Any:
         return maker(id)
     if id.partition("/")[0] in (*GPU_SUITES, *missing_suites()):
         return None
-    return suite.module.registration(id.partition("/")[2])
+    look_up = getattr(suite.module, "registration", None)
+    return look_up and look_up(id.partition("/")[2])
 
 
 def missing_suites() -> list[str]:
@@ -239,13 +241,15 @@ def _users_host(id: str, options: dict[str, Any]) -> HostEnv:
             )
         return adapted(env, {})
     num_envs = options.pop("num_envs", 1)
+    takes = inspect.signature(cast(Make, maker(id))).parameters
+    ours = {name: options.pop(name) for name in options.keys() & {WORLD_STATE} - takes.keys()}
     env = made(id, options)
     if (suite := suite_of(env)) not in ("gymnasium", "pettingzoo") or hasattr(env, "num_envs"):
-        return adapted(env, {})
+        return adapted(env, ours)
     envs = [env, *(made(id, options) for _ in range(num_envs - 1))]
     if any(other.unwrapped is env.unwrapped for other in envs[1:]):
         raise ValueError(f"env is {id!r}, whose make returns one object again; make a new one.")
-    return importlib.import_module(f"purerl.envs.hosts.{suite}").from_copies(envs)
+    return importlib.import_module(f"purerl.envs.hosts.{suite}").from_copies(envs, ours)
 
 
 def check_no_options(env: Env | BatchedEnv | HostEnv, options: Mapping[str, Any]) -> None:

@@ -11,7 +11,14 @@ from flax import struct
 
 from purerl.core import checks
 from purerl.core.env import Env, TimeStep, Wrapper
-from purerl.core.rollout import FEATURES, FEATURES_VALID, PLAIN_OBS, STEP_REWARDS
+from purerl.core.rollout import (
+    FEATURES,
+    FEATURES_VALID,
+    PLAIN_OBS,
+    STEP_REWARDS,
+    TRAINING_REWARD,
+    TRAINING_TERMINATED,
+)
 from purerl.core.spaces import MASK, Box, Discrete, Space, array_dtype
 from purerl.envs.contract import checked
 
@@ -145,10 +152,11 @@ class OptionsWrapper(Wrapper):
         (mask, margins), duration = self._judge(inner), taken.sum(dtype=jnp.int32)
         rewards = jnp.where(rows[0] == 0, rewards + state.nudge, rewards)
         after = OptionsState(inner, state.time + duration, mask, action, state.mask, jnp.float32(0))
+        learned = extras.get(TRAINING_REWARD, rewards)
         return after, last.replace(
             obs=self._observe(last.obs, mask, margins),
             reward=rewards.sum(),
-            extras={name: _joined(name, x) for name, x in extras.items()} | {STEP_REWARDS: rewards},
+            extras={name: _joined(name, x) for name, x in extras.items()} | {STEP_REWARDS: learned},
             duration=duration,
         )
 
@@ -233,4 +241,6 @@ def _joined(name: str, by_step: Any) -> Any:
     """Features stay apart, one for each simulator step. Anything else adds up."""
     if name in (FEATURES, FEATURES_VALID):
         return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), by_step)
+    if name == TRAINING_TERMINATED:
+        return by_step.any(0)
     return jax.tree.map(lambda x: x[0] if name == PLAIN_OBS else x.sum(0), by_step)

@@ -2,7 +2,7 @@
 
 import difflib
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from types import ModuleType
 from typing import Any, cast
 
@@ -22,6 +22,7 @@ from purerl.envs.hosts.contract import CheckedHost
 from purerl.envs.hosts.requests import Request
 from purerl.envs.wrapping import RANDOMIZE, WRAPPER_OPTIONS, unfolded, varying, wrapped
 
+_CORE = "brax", "gymnax", "playground", "purerl"  # The others would take seconds more to import.
 _DRIVING = "purerl/Crossroads", "purerl/Roundabout"
 
 
@@ -52,7 +53,7 @@ def _in_jax(id: Any, /, **options: Any) -> Env:
     suite, _, name = id.partition("/")
     if (make := ids.maker(id)) is None:
         nearest = difflib.get_close_matches(
-            id, [*ids.users_ids(), *([] if name else env_ids())], 1, 0.4
+            id, [*ids.users_ids(), *([] if name else env_ids(_CORE))], 1, 0.4
         )
         advice = f"For the suite: {checks.suggest(suite, ids.suites())}"
         raise ValueError(
@@ -80,9 +81,11 @@ def options_for(id: Any, cfg: Config) -> dict[str, Any]:
     return {name: x for name, x in options.items() if name in kept}
 
 
-def env_ids() -> list[str]:
+def env_ids(among: Iterable[str] | None = None) -> list[str]:
     """Of the installed suites in JAX, all of which it imports."""
-    suites = [x for x in ids.suites() if x not in ids.missing_suites() and _is_ours_in_jax(x)]
+    suites = [
+        x for x in among or ids.suites() if x not in ids.missing_suites() and _is_ours_in_jax(x)
+    ]
     return [f"{suite}/{name}" for suite in suites for name in sorted(_adapter(suite).names())]
 
 

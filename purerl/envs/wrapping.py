@@ -11,6 +11,7 @@ import numpy as np
 from purerl.core import checks
 from purerl.core.env import BatchedEnv, Env, TimeStep, WrapperOption, at_level
 from purerl.envs import filters
+from purerl.envs.batched import is_natively_batched
 from purerl.envs.repeat import ActionRepeat
 
 FILTERS: dict[str, type[filters.Filter]] = {
@@ -20,6 +21,10 @@ REPEAT, RANDOMIZE, ORDER = "ActionRepeat", "Randomize", "wrapper_order"
 _USUAL_ORDER = "ActionDelay", REPEAT, "ObservationNoise", "History"  # From the inside out.
 COUNTED = "ActionDelay", REPEAT, "History"
 WRAPPER_OPTIONS = (*_USUAL_ORDER, RANDOMIZE, ORDER)
+
+_NO_DRAWS = (
+    f"env steps as one batch, so {RANDOMIZE} cannot build it for each episode; draw in reset."
+)
 
 Options = Mapping[str, Any]
 
@@ -58,7 +63,9 @@ def wrapped(make: Callable[..., Env], id: Any, options: Options) -> Env:
     """`make(id, **its own options)`, within the wrappers that the others name."""
     own, wrappers = split_options(options)
     if RANDOMIZE in wrappers:
-        if isinstance(id, Env | BatchedEnv):
+        if isinstance(id, BatchedEnv):
+            raise ValueError(_NO_DRAWS)
+        if isinstance(id, Env):
             raise ValueError(
                 f"{RANDOMIZE} builds env anew from its options, and env is a finished "
                 f"{type(id).__name__}; give its class an id with purerl.register_env."
@@ -72,6 +79,12 @@ def wrapped(make: Callable[..., Env], id: Any, options: Options) -> Env:
             env = ActionRepeat(env, check_wrapper_value(name, value))
         else:
             env = filters.Filtered(env, FILTERS[name], value)
+    # Its rule for vmap would run after the repeats' loop is traced, and find the options gone.
+    if checks.is_traced(own) and is_natively_batched(env) and hasattr(env, "repeats"):
+        raise ValueError(
+            f"env steps as one batch and repeats its actions, so {' and '.join(own)} cannot be "
+            "traced; fix their values, or repeat the action within its own step."
+        )
     return env
 
 
@@ -168,6 +181,8 @@ class Randomized(filters.Nesting):
             )
         for end in (0, 1):  # The environment's own checks see no traced value.
             env = make(with_options(options, {name: x[end] for name, x in self._ranges.items()}))
+        if is_natively_batched(env):
+            raise ValueError(_NO_DRAWS)
         super().__init__(env)
 
     def reset(self, key: jax.Array) -> tuple[Any, Any]:

@@ -17,7 +17,15 @@ from purerl.core import spaces
 from purerl.core.agent import Agent, Metrics, TrainState
 from purerl.core.config import COUNTS_OF_STEPS, Config
 from purerl.core.env import EnvSpec, Team
-from purerl.core.rollout import AGENT_REWARDS, METRICS, NO_REPLAY, RESET_ONLY, Rollout, Row
+from purerl.core.rollout import (
+    AGENT_REWARDS,
+    METRICS,
+    NO_REPLAY,
+    RESET_ONLY,
+    TRAINING_REWARD,
+    Rollout,
+    Row,
+)
 from purerl.fast.vmap_rules import BATCH
 from purerl.networks.observations import batch_shape
 from purerl.ops.bad_numbers import finite_rows
@@ -103,14 +111,16 @@ def team_agent(single: Callable[[Config, EnvSpec], Agent], cfg: Config, spec: En
     def update(state: TrainState, rollout: Rollout, key: jax.Array) -> tuple[TrainState, Metrics]:
         fields = rollout.fields()
         rewards = fields.pop(AGENT_REWARDS, None)
+        if TRAINING_REWARD in fields and rewards is not None:
+            rewards = fields.pop(TRAINING_REWARD)
         if rewards is not None and cfg.share_rewards:
             fields["reward"], rewards = rewards.sum(-1), None
         if (
             rewards is None
         ):  # One agent's bad number spoils a sum over the team, so all are left out.
             read = rollout.obs, rollout.action, rollout.next_obs
-            is_sound = finite_rows(read, rollout.reward.shape)
-            fields["reward"] = jnp.where(is_sound, fields["reward"], jnp.nan)
+            reward = fields.pop(TRAINING_REWARD, fields["reward"])
+            fields["reward"] = jnp.where(finite_rows(read, reward.shape), reward, jnp.nan)
         fields = by_agent(fields, 2) | ({} if rewards is None else {"reward": rewards})
         updated, metrics = agent.update(inside(state), Rollout.from_fields(fields), key)
         return updated.replace(spec=state.spec), metrics

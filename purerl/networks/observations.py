@@ -73,7 +73,7 @@ class View:
     def __init__(self, cfg: Config, spec: EnvSpec) -> None:
         self._space = space = spec.observation_space
         self._scales_pixels = cfg.scale_pixels and not cfg.normalize_obs
-        self._groups: dict[str, Any] = {**spec.obs_groups, **cfg.obs_groups}
+        self._groups = _groups(cfg, spec)
         if not isinstance(space, Mapping):
             if self._groups:
                 raise ValueError(
@@ -81,8 +81,6 @@ class View:
                     "leave it out, or have the environment give a dict."
                 )
             return
-        seen = tuple(name for name in space if name != MASK)
-        self._groups = {"actor": seen, "critic": seen} | self._groups
         for role in self._groups:
             for name in self.entries(role):
                 if name not in space:
@@ -111,8 +109,7 @@ class View:
         return isinstance(self._space, Mapping) and MASK in self._space
 
     def entries(self, role: str) -> tuple[str, ...]:
-        group = self._groups.get(role, ())
-        return (group,) if isinstance(group, str) else group
+        return _entries(self._groups.get(role, ()))
 
     def encoded(self, seen: Features, encoding: Any) -> Features:
         """An encoder sees the actor's group. What only the critic may see goes around it."""
@@ -131,11 +128,19 @@ class View:
 
 def acting_entries(cfg: Config, spec: EnvSpec) -> tuple[str, ...]:
     """Those of a dict observation that the actor sees. The spec may be a whole team's."""
+    return _entries(_groups(cfg, spec).get("actor", ()))
+
+
+def _groups(cfg: Config, spec: EnvSpec) -> dict[str, Any]:
+    groups = {**spec.obs_groups, **cfg.obs_groups}
     if not isinstance(space := spec.observation_space, Mapping):
-        return ()
-    everything = tuple(name for name in space if name != MASK)
-    group = {"actor": everything, **spec.obs_groups, **cfg.obs_groups}["actor"]
-    return (group,) if isinstance(group, str) else tuple(group)
+        return groups
+    seen = tuple(name for name in space if name != MASK)
+    return {"actor": seen, "critic": seen} | groups
+
+
+def _entries(group: Any) -> tuple[str, ...]:
+    return (group,) if isinstance(group, str) else group
 
 
 def _is_pixels(part: Space) -> bool:

@@ -227,7 +227,8 @@ def learn(
     """The half of an iteration that is the same wherever the rollout comes from."""
     agent = scheduled_agent(cfg, spec)
     fields = {name: x for name, x in rollout.fields().items() if name != METRICS}
-    paid = next(name for name in (AGENT_REWARDS, TRAINING_REWARD, "reward") if name in fields)
+    paid = AGENT_REWARDS if spec.team and AGENT_REWARDS in fields else "reward"
+    paid = TRAINING_REWARD if TRAINING_REWARD in fields else paid
     largest, fields[paid] = tamed(run.largest_rewards, fields[paid])
     state, metrics = agent.update(run.state, Rollout.from_fields(fields), key)
     run = run.replace(state=state, episodes=run.episodes.add(rollout), largest_rewards=largest)

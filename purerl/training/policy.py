@@ -11,7 +11,7 @@ from purerl.core import checks
 from purerl.core.agent import TrainState, check_single
 from purerl.core.config import Config
 from purerl.core.rollout import MEMORY, Row
-from purerl.core.spaces import MASK, Box, Space, array_dtype, as_arrays, as_numpy, check_within
+from purerl.core.spaces import MASK, as_arrays, as_numpy, check_within, stand_in
 from purerl.envs.hosts.live import is_host
 from purerl.networks.observations import acting_entries, batch_shape
 from purerl.training.programs import program
@@ -54,7 +54,7 @@ class Policy:
             part, given = (jax.tree.leaves(tree[acting[0]])[0] for tree in (space, obs))
             batch = given.shape[: given.ndim - len(part.shape)]
             unread = {name: space[name] for name in space.keys() - {*acting, MASK, *obs}}
-            obs = jax.tree.map(lambda part: _stand_in(part, batch), unread) | obs
+            obs = stand_in(unread, batch) | obs
         batch_shape(space, obs)
         check_within("obs", space, obs)
         return obs
@@ -115,11 +115,6 @@ def _act_in_rows(
     row = {"obs": obs, "first": jnp.full(len(jax.tree.leaves(obs)[0]), first, bool)}
     greedy, key = key is None, jax.random.key(0) if key is None else key
     return scheduled_agent(cfg, state.spec).act(state, memory, row, key, greedy=greedy)
-
-
-def _stand_in(part: Space, batch: tuple[int, ...]) -> np.ndarray:
-    value = 0 if isinstance(part, Box) else part.start
-    return np.broadcast_to(np.asarray(value, array_dtype(part)), (*batch, *part.shape))
 
 
 def _in_rows(tree: Any, batch: tuple[int, ...]) -> Any:

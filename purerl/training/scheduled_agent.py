@@ -103,7 +103,7 @@ def _single_agent(cfg: Config, spec: EnvSpec) -> Agent:
         rollout = Rollout.from_fields(_in_standard_form(spec, rollout.fields()))
         rollout = rollout.replace(
             reward=rollout.extras.get(TRAINING_REWARD, rollout.reward),
-            terminated=rollout.extras.get(TRAINING_TERMINATED, rollout.terminated),
+            terminated=rollout.terminated | rollout.extras.get(TRAINING_TERMINATED, False),
         )
         if spec.has_duration and STEP_REWARDS in rollout.extras:
             gamma = cfg._at(state.iteration).gamma

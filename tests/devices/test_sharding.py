@@ -181,3 +181,9 @@ def test_sac_learns_on_two_devices():
     state = purerl.make_train(cfg)(KEY).state
     assert_the_same_in_every_shard(state)
     assert purerl.evaluate(cfg, state, KEY).returns.mean() > -200
+
+
+def test_a_shard_counts_the_critics_warm_up_in_the_whole_runs_steps():
+    cfg = tiny(PENDULUM, critic_warmup=128, num_devices=2)
+    share = share_of(cfg)
+    assert share._iterations_in(share.critic_warmup) == 2

@@ -61,6 +61,14 @@ def test_a_batch_of_the_wrong_size_is_named(reset, message):
         purerl.make_env(type("Wrong", (Timers,), {"reset": reset})())
 
 
+def test_what_a_batch_cannot_take_is_refused_by_name():
+    purerl.register_env("test/Timers", lambda speed=1.0: Timers())
+    with pytest.raises(ValueError, match="Randomize cannot build it"):
+        purerl.make_env("test/Timers", Randomize={"speed": (1, 2)})
+    with pytest.raises(ValueError, match="repeats its actions, so speed cannot be traced"):
+        jax.eval_shape(lambda x: purerl.make_env("test/Timers", speed=x, ActionRepeat=2), 1.0)
+
+
 class Lottery(purerl.Env):
     observation_space = purerl.Box(0.0, 1.0, (1,))
     action_space = purerl.Discrete(2)

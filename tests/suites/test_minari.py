@@ -8,7 +8,7 @@ import pytest
 
 import purerl
 from purerl.agents.imitation import demonstrations
-from tests.probes import Counter, Sacrifice, tiny
+from tests.probes import Counter, Matching, Sacrifice, tiny
 
 KEY = jax.random.key(0)
 
@@ -93,6 +93,11 @@ def test_saved_episodes_are_whole_and_end_in_their_last_observation():
     with pytest.raises(ValueError, match=r"dataset_id is '\.\./up-v0'"):
         purerl.save_minari(cfg, state, KEY, "../up-v0")
     assert len(minari.load_dataset("counter-v0")) == 70
+
+
+def test_episodes_of_one_step_are_read_back():
+    folder = purerl.save_minari(*untrained(tiny(Matching())), KEY, "matching-v0", 30)
+    assert purerl.make_train(cloning(folder, Matching())).num_logs == 8
 
 
 @pytest.mark.parametrize("env", ["envpool/CartPole-v1", Sacrifice(), "jumanji/Game2048-v1"])

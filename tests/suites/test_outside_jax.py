@@ -25,6 +25,17 @@ def test_logs_have_whole_games_and_agents_learn_from_lives_and_signs(id):
     assert (game.obs.dtype, game.obs.shape[2:]) == (np.uint8, (4, 84, 84))
 
 
+def test_envpool_tells_atari_from_other_games_and_knows_unbounded_observations():
+    with purerl.make_env("envpool/Pong-v5", gray_scale=False) as colour:
+        assert (len(colour.extras), colour.stacks_frames) == (2, False)
+    with purerl.make_env("envpool/D1Basic-v1") as doom:
+        assert not doom.extras
+    with purerl.make_env("envpool/CartpoleBalance-v1") as cart:
+        assert (cart.observation_space["position"].low == -np.inf).all()
+    with purerl.make_env("atari/Pong", ActionDelay=1) as delayed:
+        assert delayed.stacks_frames
+
+
 def test_atari_gives_ales_own_frames():
     theirs = AtariVectorEnv("pong", 2)
     with purerl.make_env("atari/Pong", num_envs=2) as ours:
@@ -86,7 +97,12 @@ def test_agents_that_differ_are_padded_and_one_that_leaves_is_dead():
 
 def test_a_team_learns_outside_jax():
     purerl.register_env("test/Relay", Relay)
-    cfg = tiny("test/Relay", total_timesteps=2048, learning_rate=1e-2, env_options={"History": 2})
+    cfg = tiny(
+        "test/Relay",
+        total_timesteps=2048,
+        learning_rate=1e-2,
+        env_options={"History": 2, "world_state": True},
+    )
     played = purerl.evaluate(cfg, purerl.make_train(cfg)(KEY).state, KEY, 2)
     np.testing.assert_array_equal(
         [played.extras[f"return/{x}"][0] for x in Relay.possible_agents], [2, 9]

@@ -4,6 +4,7 @@ import importlib.util
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
 from purerl.core.files import too_large
@@ -35,7 +36,6 @@ def check_installed(dataset: Any) -> None:
 def read_episodes(folder: Path, max_bytes: int) -> list[dict[str, Any]]:
     check_installed(folder)
     from gymnasium.vector.utils import create_empty_array
-    from jax.tree import leaves
     from minari.dataset.minari_storage import MinariStorage
 
     try:
@@ -44,9 +44,15 @@ def read_episodes(folder: Path, max_bytes: int) -> list[dict[str, Any]]:
             raise ValueError(f"its {_METADATA} has no {min(missing)}")
         storage = MinariStorage.read(folder)
         step = [create_empty_array(getattr(storage, name)) for name in _SPACES]
-        size = storage.total_steps * sum(np.asarray(x).nbytes for x in leaves(step))
+        size = storage.total_steps * sum(np.asarray(x).nbytes for x in jax.tree.leaves(step))
         episodes = [] if size > max_bytes else storage.get_episodes(range(storage.total_episodes))
-        records = [{"obs": x["observations"], "action": x["actions"]} for x in episodes]
+        records = [
+            {
+                "obs": jax.tree.map(lambda x: x[:-1], episode["observations"]),
+                "action": episode["actions"],
+            }
+            for episode in episodes
+        ]
     except Exception as error:  # Each of its storages fails in its own way.
         raise ValueError(
             f"{folder} cannot be read as a Minari dataset ({error!r}); download or record it again."

@@ -12,7 +12,16 @@ import numpy as np
 from purerl.core import checks, spaces
 from purerl.core.config import check_obs_groups
 from purerl.core.env import EnvSpec, HostEnv, TimeStep
-from purerl.core.rollout import AGENT_REWARDS, DEMONSTRATIONS, FEATURES, NO_REPLAY, RESET_ONLY, Row
+from purerl.core.rollout import (
+    AGENT_REWARDS,
+    DEMONSTRATIONS,
+    FEATURES,
+    NO_REPLAY,
+    RESET_ONLY,
+    TRAINING_REWARD,
+    TRAINING_TERMINATED,
+    Row,
+)
 from purerl.core.spaces import check_within
 from purerl.envs.contract import check_extra_names, declared_spaces, declared_team, describe
 from purerl.envs.hosts.infos import Columns, columns_of
@@ -74,6 +83,12 @@ class CheckedHost:
         one_row |= {"reward": np.float32(0), "next_obs": self.spec.observation_space}
         if team and not team.shared_reward:
             one_row[AGENT_REWARDS] = np.zeros(team.size, np.float32)
+        paid = one_row[AGENT_REWARDS if team and not team.shared_reward else "reward"]
+        forms: Row = {TRAINING_REWARD: paid, TRAINING_TERMINATED: np.False_}
+        for name in forms.keys() & one_row.keys():
+            if one_row[name].shape != (shape := forms[name].shape):
+                raise ValueError(f"{self._name}.extras has {name} in another shape; use {shape}.")
+            one_row[name] = forms[name]
         self.outcome = jax.tree.map(batched, one_row)
         parts = jax.tree.leaves(self.spec.observation_space)
         self._has_categories = not all(isinstance(part, spaces.Box) for part in parts)

@@ -53,6 +53,7 @@ class FilteredHost(HostEnv):
         self.action_space, self.extras = spec.action_space, dict(spec.extras)
         self.team = spec.team
         self._changes_obs = FILTERS[name].changes_obs
+        self.stacks_frames = spec.frame_stack and not self._changes_obs
         self._keeps_obs = self._changes_obs and PLAIN_OBS not in spec.extras
         if self._keeps_obs:
             plain: Any = jax.eval_shape(lambda: {"obs": spaces.zeros(spec.observation_space)})

@@ -12,7 +12,7 @@ import pettingzoo
 
 from purerl.core import checks
 from purerl.core.env import HostEnv, TimeStep, set_attributes
-from purerl.core.spaces import MASK, Box, Space, as_numpy, conformed
+from purerl.core.spaces import MASK, as_numpy, conformed, stand_in
 from purerl.envs.hosts import spaces
 from purerl.envs.hosts.infos import as_columns, numbers_of
 from purerl.envs.roster import WORLD_STATE, Roster
@@ -37,12 +37,12 @@ def from_name(name: str, options: Mapping[str, Any]) -> HostEnv:
 
 
 def from_object(env: Any, options: Mapping[str, Any]) -> HostEnv:
+    return from_copies([env], options)
+
+
+def from_copies(envs: list[Any], options: Mapping[str, Any]) -> HostEnv:
     check_options("A finished PettingZoo environment", options, {WORLD_STATE: False})
-    return ZooEnv([env], options.get(WORLD_STATE, False))
-
-
-def from_copies(envs: list[Any]) -> HostEnv:
-    return ZooEnv(envs, False)
+    return ZooEnv(envs, options.get(WORLD_STATE, False))
 
 
 def _particle_tasks() -> list[str]:
@@ -119,7 +119,7 @@ class ZooEnv(HostEnv):
     def _observe(self, env: Any, obs: Any, infos: Any, living: Any) -> Any:
         seen, masks = {}, {}
         for agent, space in self._declared.items():
-            given = jax.tree.map(_blank, space)
+            given = stand_in(space)
             if agent in obs:
                 given = conformed(f"{agent}'s obs", space, obs[agent])
             given = jax.tree.map(lambda part, x: np.array(x, part.dtype), space, given)
@@ -133,10 +133,6 @@ class ZooEnv(HostEnv):
 
 def _without_mask(obs: Any) -> Any:
     return {name: x for name, x in obs.items() if name != MASK} if isinstance(obs, dict) else obs
-
-
-def _blank(part: Space) -> np.ndarray:
-    return np.broadcast_to(0 if isinstance(part, Box) else part.start, part.shape)
 
 
 def _stacked(rows: list[Any]) -> Any:

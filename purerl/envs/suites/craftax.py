@@ -25,10 +25,6 @@ def names() -> list[str]:
     ]
 
 
-def registration(name: str) -> Any:
-    return None
-
-
 def from_name(name: str, options: Mapping[str, Any]) -> Env:
     """Takes the fields of the parameters."""
     check_name("Craftax", name, names())

@@ -107,5 +107,5 @@ def _for_gymnasium(space: Any) -> gymnasium.Space[Any]:
     bounds = space.low, space.high
     if dtype.kind != "f":
         limits = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-        bounds = tuple(np.clip(np.float64(bounds), *limits).astype(dtype))
+        bounds = tuple(np.clip(np.array(bounds, float), *limits).astype(dtype))
     return gymnasium.spaces.Box(*bounds, space.shape, dtype)

@@ -18,7 +18,7 @@ from purerl.core.spaces import as_numpy, conformed
 from purerl.envs.hosts import spaces
 from purerl.envs.hosts.gymnasium.values import PlainValues, VectorInfos
 from purerl.envs.hosts.infos import on_cpu
-from purerl.envs.suites.options import check_options
+from purerl.envs.suites.options import check_options, making
 
 _MODES = ("sync", "async", "vector_entry_point")
 
@@ -55,12 +55,8 @@ def from_name(name: str, options: Mapping[str, Any]) -> HostEnv:
         wrappers = arguments.get("wrappers", registered) or ()
         listed = checks.sequence_of(checks.anything, "[gymnasium.wrappers.ClipAction]")
         arguments["wrappers"] = [*listed("wrappers", wrappers), PlainValues]
-    try:
+    with making(f"gymnasium/{name}", options):
         env = gymnasium.make_vec(name, num_envs, mode, **arguments)
-    except Exception as error:  # Environments refuse their options in any way they like.
-        raise ValueError(
-            f"gymnasium/{name} cannot be made with {dict(options)}: {error!r}"
-        ) from error
     return GymnasiumEnv(env, bounds)
 
 
@@ -72,7 +68,8 @@ def from_object(env: Any, options: Mapping[str, Any]) -> HostEnv:
     return GymnasiumEnv(env, **options)
 
 
-def from_copies(envs: list[gymnasium.Env[Any, Any]]) -> HostEnv:
+def from_copies(envs: list[gymnasium.Env[Any, Any]], options: Mapping[str, Any]) -> HostEnv:
+    check_options("A Gymnasium environment", options, {})
     makers = [functools.partial(PlainValues, env) for env in envs]
     return GymnasiumEnv(SyncVectorEnv(makers, autoreset_mode=AutoresetMode.DISABLED))
 

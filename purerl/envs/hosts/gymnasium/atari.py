@@ -17,10 +17,6 @@ _FIXED = {"reward_clipping": False, "episodic_life": False, "life_loss_info": Fa
 _HIDDEN = "game", "batch_size", "autoreset_mode", "life_loss_info"
 
 
-def registration(name: str) -> Any:
-    return None
-
-
 def from_name(name: str, options: Mapping[str, Any]) -> HostEnv:
     """Takes the arguments of `AtariVectorEnv`."""
     from ale_py import roms, vector_env  # Here, since EnvPool's games need only `Arcade`.
@@ -48,11 +44,12 @@ class Arcade(HostEnv):
         ends_with_lives: To agents, the loss of a life is a termination.
     """
 
-    stacks_frames, render_fps = True, 15
+    render_fps = 15
 
     def __init__(self, game: HostEnv, clips_rewards: bool, ends_with_lives: bool) -> None:
         self._game, self.num_envs = game, game.num_envs
         self.observation_space, self.action_space = game.observation_space, game.action_space
+        self.stacks_frames = True
         extras: dict[str, Any] = {TRAINING_REWARD: np.float32} if clips_rewards else {}
         extras |= {TRAINING_TERMINATED: bool} if ends_with_lives else {}
         self.extras = {name: jax.ShapeDtypeStruct((), dtype) for name, dtype in extras.items()}
@@ -67,7 +64,7 @@ class Arcade(HostEnv):
         lives, self._lives = self._lives, step.metrics["lives"]
         training = {
             TRAINING_REWARD: np.sign(step.reward),
-            TRAINING_TERMINATED: step.terminated | (self._lives < lives),
+            TRAINING_TERMINATED: self._lives < lives,
         }
         extras = {**step.extras, **{name: training[name] for name in self.extras}}
         return self._obs, step.replace(extras=extras, metrics={})

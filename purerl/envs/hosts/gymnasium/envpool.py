@@ -6,19 +6,18 @@ from functools import partial
 from typing import Any
 
 import envpool
+import jax
+import numpy as np
 
 from purerl.core import checks
 from purerl.core.env import HostEnv, TimeStep
+from purerl.core.spaces import Box, Space, is_float
 from purerl.envs.hosts.gymnasium import GymnasiumEnv
 from purerl.envs.hosts.gymnasium.atari import Arcade
 from purerl.envs.suites.options import check_name, check_options, making
 
 _BOOKKEEPING = "env_id", "players/env_id", "elapsed_step"
 _HIDDEN = "batch_size", "seed", "env_seed", "max_num_players", "base_path"
-
-
-def registration(name: str) -> Any:
-    return None
 
 
 def from_name(name: str, options: Mapping[str, Any]) -> HostEnv:
@@ -31,11 +30,22 @@ def from_name(name: str, options: Mapping[str, Any]) -> HostEnv:
     takes = {option: x for option, x in config.items() if option not in _HIDDEN}
     check_options(f"envpool/{name}", options, takes | {"action_bounds": None, "render_mode": None})
     arguments = {**options, "num_envs": checks.count("num_envs", options.get("num_envs", 1))}
-    bounds, is_atari = arguments.pop("action_bounds", None), "episodic_life" in config
+    bounds, is_atari = arguments.pop("action_bounds", None), "zero_discount_on_life_loss" in config
     learning = [arguments.pop(x, True) for x in ("reward_clip", "episodic_life") if is_atari]
     with making(f"envpool/{name}", options):
         pool = Pool(partial(envpool.make, name, "gymnasium", **arguments), bounds)
-    return Arcade(pool, *learning) if is_atari and arguments.get("gray_scale", True) else pool
+    if not is_atari:
+        return pool
+    game = Arcade(pool, *learning)
+    game.stacks_frames = arguments.get("gray_scale", True)  # Colours share the frames' axis.
+    return game
+
+
+def _with_true_low(part: Space) -> Space:
+    """For no lower bound, its DM Control tasks declare the smallest float above 0."""
+    if isinstance(part, Box) and is_float(part) and (part.low == np.finfo(part.dtype).tiny).all():
+        return Box(-np.inf, part.high, part.shape, part.dtype)
+    return part
 
 
 class Pool(GymnasiumEnv):
@@ -45,6 +55,7 @@ class Pool(GymnasiumEnv):
         self._make, self._bounds = make, action_bounds
         with warnings.catch_warnings(action="ignore"):  # Gymnasium's, about the pool's own spaces.
             super().__init__(make(seed=seed), action_bounds)
+        self.observation_space = jax.tree.map(_with_true_low, self.observation_space)
 
     def reset(self, seed: Any) -> Any:
         self.close()

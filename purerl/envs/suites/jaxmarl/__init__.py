@@ -43,16 +43,14 @@ def names() -> list[str]:
     return [*jaxmarl.registered_envs, *(f"SMAX_{x}" for x in smax.smax_env.MAP_NAME_TO_SCENARIO)]
 
 
-def registration(name: str) -> Any:
-    return None
-
-
 def from_name(name: str, options: Mapping[str, Any]) -> Env:
     """Takes `world_state`, and the constructor's arguments."""
     check_name("JaxMARL", name, names())
     task, arguments = name, dict(options)
     world_state = arguments.pop(WORLD_STATE, False)
     if name.startswith("SMAX_"):
+        for option in arguments.keys() & {"scenario", "num_allies", "num_enemies"}:
+            raise ValueError(f"The map of jaxmarl/{name} sets {option}; use jaxmarl/{_BATTLE}.")
         task, arguments["scenario"] = _BATTLE, smax.map_name_to_scenario(name.removeprefix("SMAX_"))
     elif name.partition("_")[0] in ("ant", "halfcheetah", "hopper", "humanoid", "walker2d"):
         arguments["auto_reset"] = False

@@ -1,3 +1,4 @@
+# For a million steps on a CPU. The inventory's entries are tiny unless they are standardised.
 algorithm: ppo
 env: craftax/Craftax-Symbolic-v1
 total_timesteps: 999_424
@@ -7,8 +8,10 @@ num_steps: 32
 num_epochs: 2
 num_minibatches: 4
 hidden_sizes: [128, 128]
-normalize_obs: false
-gae_lambda: 0.8
-learning_rate: 1e-3
+critic_hidden_sizes: [64, 64]
+activation: relu
+gamma: 0.97
+gae_lambda: 0.7
+learning_rate: 4e-4
 entropy_coef: 0.01
 schedules: {learning_rate: linear}

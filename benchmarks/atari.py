@@ -1,6 +1,7 @@
 """How much of the emulator's rate collecting keeps, and the memory of a million-frame replay."""
 
 import argparse
+import dataclasses
 import resource
 
 import jax
@@ -11,38 +12,50 @@ import purerl
 from benchmarks.table import print_table, with_quartiles
 from benchmarks.timing import alternate
 
-STEPS = 256
+STEPS = 512
+
+
+class Collecting(purerl.PPOConfig):
+    def build(self, spec):
+        return dataclasses.replace(super().build(spec), update=lambda state, *_: (state, {}))
 
 
 def collecting(num_envs, rounds):
-    """Through the training loop. The tiny network has one step of learning for each rollout."""
-    cfg = purerl.preset("ppo-atari").replace(
-        num_envs=num_envs,
-        num_steps=STEPS // 2,
-        num_epochs=1,
-        num_minibatches=1,
-        conv_layers=[[4, 4, 8]],
-        total_timesteps=(rounds + 1) * STEPS * num_envs,
-        num_logs=rounds + 1,
-    )
-    train, emulator = purerl.make_train(cfg), AtariVectorEnv("pong", num_envs)
-    run, random = train.init(jax.random.key(0)), np.random.default_rng(0)
-    emulator.reset(seed=0)
+    """Through the training loop: with no learning, and with one gradient step on each rollout."""
+    settings = {
+        "env": "atari/Pong",
+        "num_envs": num_envs,
+        "num_steps": 128,
+        "num_epochs": 1,
+        "num_minibatches": 1,
+        "conv_layers": [[4, 4, 8]],
+        "hidden_sizes": [],
+        "normalize_obs": False,
+        "scale_pixels": True,
+        "total_timesteps": (rounds + 1) * STEPS * num_envs,
+        "num_logs": rounds + 1,
+    }
 
-    def ours():
-        nonlocal run
-        run, metrics = train.advance(run)
-        return metrics
+    def advancing(cfg):
+        train = purerl.make_train(cfg)
+        run = train.init(jax.random.key(0))
+        while True:
+            run, metrics = train.advance(run)
+            yield metrics
 
     def alone():
         for action in random.integers(6, size=(STEPS, num_envs)):
             emulator.step(action)
 
-    seconds = alternate(rounds, ours, alone)
+    emulator, random = AtariVectorEnv("pong", num_envs), np.random.default_rng(0)
+    emulator.reset(seed=0)
+    runs = [advancing(kind(**settings)).__next__ for kind in (Collecting, purerl.PPOConfig)]
+    own, *ours = alternate(rounds, alone, *runs)
     return {
         "environments": num_envs,
-        "emulator, steps/s": f"{STEPS * num_envs / np.median(seconds[1]):.0f}",
-        "share kept": with_quartiles(seconds[1] / seconds[0]),
+        "emulator, steps/s": f"{STEPS * num_envs / np.median(own):.0f}",
+        "share kept in collecting": with_quartiles(own / ours[0]),
+        "with learning": with_quartiles(own / ours[1]),
     }
 
 

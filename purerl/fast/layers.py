@@ -134,12 +134,31 @@ def convolve(images: jax.Array, kernel: jax.Array, strides: Any, *rest: Any, **n
     is_small = kernel.size <= _SMALL_PATCH * kernel.shape[-1]
     if not (uses_cpu_tricks() or (uses_accelerator_tricks() and is_small)):
         return jax.lax.conv_general_dilated(images, kernel, strides, *rest, **named)
+    side, stride = len(kernel), strides[0]
+    is_square = kernel.shape[1] == side and strides[1] == stride
+    if uses_cpu_tricks() and is_square and stride > 1 and (side < stride or side % stride == 0):
+        (images, kernel), strides = _in_blocks(images, kernel, stride), (1, 1)
     (height, width, *_, outputs), (down, across) = kernel.shape, strides
     rows, columns = images.shape[1] - height + 1, images.shape[2] - width + 1
     wide = jnp.concatenate([images[:, :, j : j + columns : across] for j in range(width)], -1)
     patches = jnp.concatenate([wide[:, i : i + rows : down] for i in range(height)], -1)
     sums = named.get("preferred_element_type")
     return jnp.matmul(patches, kernel.reshape(-1, outputs), preferred_element_type=sums)
+
+
+def _in_blocks(images: jax.Array, kernel: jax.Array, stride: int) -> tuple[jax.Array, jax.Array]:
+    """The same convolution with a stride of 1: each stride's square of pixels becomes channels."""
+    side, read = len(kernel), min(len(kernel), stride)
+    blocks = side // read
+    rows, columns = ((size - side) // stride + blocks for size in images.shape[1:3])
+    spare = 0, rows * stride - images.shape[1], columns * stride - images.shape[2], 0
+    images = jax.lax.pad(images, jnp.zeros((), images.dtype), [(0, x, 0) for x in spare])
+    images = images.reshape(len(images), rows, stride, columns, stride, -1)[:, :, :read, :, :read]
+    kernel = kernel.reshape(blocks, read, blocks, read, *kernel.shape[2:])
+    return (
+        images.swapaxes(2, 3).reshape(len(images), rows, columns, -1),
+        kernel.swapaxes(1, 2).reshape(blocks, blocks, -1, kernel.shape[-1]),
+    )
 
 
 def deep_sets_on_batch(

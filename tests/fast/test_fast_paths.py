@@ -66,7 +66,7 @@ def test_deep_sets_on_batch(row_sizes, hidden_sizes, batch):
     np.testing.assert_allclose(ours, plain, atol=1e-5)
 
 
-@pytest.mark.parametrize(("side", "stride"), [(1, 1), (3, 1), (4, 3), (7, 2)])
+@pytest.mark.parametrize(("side", "stride"), [(1, 1), (3, 1), (4, 3), (7, 2), (4, 2), (2, 4)])
 def test_convolve(side, stride):
     def derivatives(function):
         layer = nn.Conv(3, (side, side), stride, "VALID", conv_general_dilated=function)

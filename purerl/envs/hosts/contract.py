@@ -25,6 +25,7 @@ from purerl.core.rollout import (
 from purerl.core.spaces import check_within
 from purerl.envs.contract import check_extra_names, declared_spaces, declared_team, describe
 from purerl.envs.hosts.infos import Columns, columns_of
+from purerl.fast.host_arrays import copied
 
 _FLAGS = ("terminated", "truncated", RESET_ONLY, NO_REPLAY)
 
@@ -213,7 +214,7 @@ class CheckedHost:
             from purerl.envs.hosts.dlpack import from_torch  # It imports torch.
 
             value = from_torch(value)
-        array = value if isinstance(value, jax.Array) else np.array(value)
+        array = value if isinstance(value, jax.Array) else copied(value)
         if array.shape != like.shape or array.dtype == object:
             raise self._misfit(method, name, value, f"an array of shape {like.shape}")
         if isinstance(array, jax.Array) and array.sharding != self.place:

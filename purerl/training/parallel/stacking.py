@@ -6,12 +6,10 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
+from purerl.fast.host_arrays import aligned
 from purerl.fast.keys import is_key
 
 T = TypeVar("T")
-
-# On a CPU, JAX adopts an array at such an address, and copies any other.
-_ALIGNMENT = 64
 
 
 def stack(trees: list[Any], *, consume: bool = False) -> Any:
@@ -22,7 +20,7 @@ def stack(trees: list[Any], *, consume: bool = False) -> Any:
             return map_arrays(lambda *data: np.stack(data), *leaves)
         if consume and len(leaves) == 1:
             return jax.device_put(np.asarray(leaves[0])[None])
-        stacked = _aligned_like(leaves)
+        stacked = aligned((len(leaves), *leaves[0].shape), leaves[0].dtype)
         for index, leaf in enumerate(leaves):
             stacked[index] = leaf
             if consume:
@@ -74,10 +72,3 @@ def stack_metrics(parts: list[dict[str, Any]]) -> dict[str, np.ndarray]:
             filled: Any = index, *map(slice, np.shape(values))
             stacked[name][filled] = values
     return stacked
-
-
-def _aligned_like(leaves: tuple[Any, ...]) -> np.ndarray:
-    size = len(leaves) * leaves[0].nbytes
-    memory = np.empty(size + _ALIGNMENT, np.uint8)
-    start = -memory.ctypes.data % _ALIGNMENT
-    return memory[start : start + size].view(leaves[0].dtype).reshape(len(leaves), *leaves[0].shape)

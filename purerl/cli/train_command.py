@@ -116,6 +116,8 @@ def _train(cfg: Config, folder: Path, parsed: argparse.Namespace) -> None:
     metric = eval_score or score
     for seed, curve in zip(seeds, np.asarray(result.metrics[metric]), strict=True):
         print(f"seed {seed}: {metric} {curve[-1] if len(curve) else np.nan:.5g}")
+    if not np.any(result.metrics["episode_count"]):
+        print("No episode has ended yet; train for more steps, or with fewer environments.")
     print(f"Saved in {folder}")
 
 
@@ -147,7 +149,8 @@ def _config(path: Path, fields: dict[str, Any]) -> tuple[Config, str]:
         cfg = config_from({"algorithm": name} | fields)
         return cfg, f"{name}-{str(cfg.env).rpartition('/')[2].lower()}"
     if not path.exists():
-        names = [TUNED, *ALGORITHMS, *preset_names()]
+        of_method = [x for x in preset_names() if x.startswith(f"{name}-")]  # As for mappo.
+        names = of_method or [TUNED, *ALGORITHMS, *preset_names()]
         is_path = path.suffix or len(path.parts) > 1
         nearest = nearest_path(path) if is_path or path.with_suffix(".yaml").exists() else None
         advice = f"Did you mean {nearest}?" if nearest else checks.suggest(source, names)

@@ -36,6 +36,7 @@ def suggest(name: Any, choices: Iterable[str]) -> str:
     if not by_lower_case:
         return "There are none to choose from; leave it out."
     nearest = difflib.get_close_matches(str(name).lower(), by_lower_case, n=1)
+    nearest = nearest or [x for x in reversed(by_lower_case) if str(name).lower().startswith(x)]
     if nearest and len(by_lower_case) > 10:
         return f"Did you mean {by_lower_case[nearest[0]]!r}?"
     guess = f"Did you mean {by_lower_case[nearest[0]]!r}? " if nearest else ""

@@ -73,6 +73,11 @@ def test_flags_reach_the_config(command, monkeypatch):
     )
 
 
+def test_a_run_in_which_no_episode_ends_says_why_it_has_no_return(command):
+    printed = command(f"train ppo --env gymnax/Pendulum-v1 {SMALL}")
+    assert "episode_return nan\nNo episode has ended" in printed
+
+
 def test_train_resume_warm_start_eval_plot_and_sweep(command):
     printed = command(f"train ppo-cartpole {SMALL} --seed 3 --seeds 2")
     assert re.fullmatch(
@@ -137,6 +142,7 @@ def test_list(command):
         ("train", "required"),
         ("train ppo-cartpol", "Did you mean 'ppo-cartpole'?"),
         ("train ppo", "--env"),
+        ("train mappo", "Did you mean 'mappo-smax'?"),
         ("train confgs/mine.yml", "Did you mean configs/mine.yaml?"),
         ("train configs/mine.yaml", "configs/mine.yaml: gamma is 2"),
         ("train ppo-cartpole --learning-rat 1", "Did you mean --learning-rate?"),

@@ -38,6 +38,14 @@ def test_every_task_traces_through_ppo_or_is_refused_with_its_reason(id):
         assert purerl.make_train(tiny(id)).num_logs == 4
 
 
+@pytest.mark.parametrize("id", [x if "Snake" in x else slow(x) for x in IDS if "jumanji" in x])
+def test_every_task_of_jumanji_is_drawn(id):
+    env = purerl.make_env(id)
+    picture = env.render(jax.jit(env.reset)(KEY)[0])
+    assert (picture.dtype, picture.ndim) == (np.uint8, 3)
+    assert np.ptp(picture[..., :3]) > 50 or "MMST" in id  # Its own viewer draws nothing.
+
+
 def allowed(obs, key):
     return jax.random.categorical(key, jnp.log(obs["action_mask"]))
 

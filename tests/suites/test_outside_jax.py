@@ -25,7 +25,10 @@ def test_logs_have_whole_games_and_agents_learn_from_lives_and_signs(id):
     assert (game.obs.dtype, game.obs.shape[2:]) == (np.uint8, (4, 84, 84))
 
 
-def test_envpool_tells_atari_from_other_games_and_knows_unbounded_observations():
+def test_envpool_tells_atari_from_other_games_and_knows_unbounded_observations(
+    tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)  # ViZDoom writes its settings there.
     with purerl.make_env("envpool/Pong-v5", gray_scale=False) as colour:
         assert (len(colour.extras), colour.stacks_frames) == (2, False)
     with purerl.make_env("envpool/D1Basic-v1") as doom:

@@ -83,9 +83,12 @@ class JumanjiEnv(Env):
 
     def render(self, state: Any) -> np.ndarray:
         viewer = next(x for x in vars(self.env).values() if isinstance(x, jumanji.viewer.Viewer))
-        viewer._display, viewer.figure_size = viewer._display_rgb_array, (5.0, 5.0)
+        frames = []  # Some tasks' `render` returns nothing.
+        viewer._display = lambda figure: frames.append(np.array(viewer._display_rgb_array(figure)))
+        viewer.figure_size = 5.0, 5.0
         try:
-            return np.array(self.env.render(jax.tree.map(jnp.asarray, state)))
+            self.env.render(jax.tree.map(jnp.asarray, state))
+            return frames[-1]
         finally:
             viewer.close()
 

@@ -15,6 +15,7 @@ from purerl.envs.suites.options import check_name, check_options, keywords, maki
 # Each would hide a game's score or its end, or step only some of the environments.
 _FIXED = {"reward_clipping": False, "episodic_life": False, "life_loss_info": False}
 _HIDDEN = "game", "batch_size", "autoreset_mode", "life_loss_info"
+_STICKY = "repeat_action_probability"
 
 
 def from_name(name: str, options: Mapping[str, Any]) -> HostEnv:
@@ -28,6 +29,7 @@ def from_name(name: str, options: Mapping[str, Any]) -> HostEnv:
     arguments = {"num_envs": 1, **options}
     for option in ("num_envs", "img_height", "img_width", "stack_num", "frameskip"):
         arguments[option] = checks.count(option, arguments.get(option, takes[option]))
+    checks.fraction(_STICKY, arguments.get(_STICKY, 0))
     with making(f"atari/{name}", options):
         env = vector_env.AtariVectorEnv(games[name], **arguments | _FIXED)
     return Arcade(

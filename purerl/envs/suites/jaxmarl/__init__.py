@@ -17,7 +17,7 @@ from purerl.core.env import Env, TimeStep
 from purerl.core.spaces import Box, Discrete, MultiDiscrete
 from purerl.envs.roster import WORLD_STATE, Roster
 from purerl.envs.suites.jaxmarl import pictures
-from purerl.envs.suites.options import check_name, check_options, making, space_like
+from purerl.envs.suites.options import check_name, check_options, keywords, making, space_like
 
 # Its import prints, and sets both streams to the process's first ones, which a notebook would lose.
 with (
@@ -26,7 +26,7 @@ with (
     mock.patch.object(sys, "__stdout__", io.StringIO()),
 ):
     import jaxmarl
-    from jaxmarl.environments import smax, spaces
+    from jaxmarl.environments import mpe, smax, spaces
 
 _BATTLE = "HeuristicEnemySMAX"
 
@@ -35,6 +35,11 @@ _ONLY_TIME_ENDS = "mpe", "overcooked", "overcooked_v2"
 _COOPERATIVE = "hanabi", "mabrax", "overcooked", "overcooked_v2", "switch_riddle"
 _REFUSED = dict.fromkeys(
     ("coin_game", "storm"), "resets within its step, which loses each episode's last observation"
+)
+# MPE looks for these among its `**kwargs`, and drops any other in silence.
+_MPE_PHYSICS = (
+    *("rad", "moveable", "silent", "collide", "mass", "accel", "max_speed", "damping"),
+    *("u_noise", "c_noise", "contact_force", "contact_margin"),
 )
 
 
@@ -54,9 +59,15 @@ def from_name(name: str, options: Mapping[str, Any]) -> Env:
         task, arguments["scenario"] = _BATTLE, smax.map_name_to_scenario(name.removeprefix("SMAX_"))
     elif name.partition("_")[0] in ("ant", "halfcheetah", "hopper", "humanoid", "walker2d"):
         arguments["auto_reset"] = False
+    if task == _BATTLE:
+        takes = keywords(smax.SMAX) | keywords(smax.HeuristicEnemySMAX)
+        check_options(f"jaxmarl/{name}", options, takes | {WORLD_STATE: False})
     with making(f"jaxmarl/{name}", options), warnings.catch_warnings():
         warnings.simplefilter("ignore", DeprecationWarning)
         env = jaxmarl.make(task, **arguments)
+    if isinstance(env, mpe.SimpleMPE):
+        takes = dict.fromkeys(_MPE_PHYSICS) | keywords(mpe.SimpleMPE) | keywords(type(env))
+        check_options(f"jaxmarl/{name}", options, takes | {WORLD_STATE: False})
     return JaxMarlEnv(env, world_state)
 
 

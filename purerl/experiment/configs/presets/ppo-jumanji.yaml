@@ -5,9 +5,7 @@ num_logs: 20
 num_envs: 128
 num_steps: 32
 num_epochs: 2
-obs_groups: {actor: grid, critic: grid}
 activation: relu
-normalize_obs: false
 gamma: 0.97
 gae_lambda: 0.8
 learning_rate: 3e-3

@@ -2,8 +2,8 @@
 algorithm: ppo
 env: atari/Pong
 env_options: {img_height: 42, img_width: 42}
-total_timesteps: 307_200
-num_logs: 15
+total_timesteps: 614_400
+num_logs: 20
 num_envs: 16
 num_steps: 32
 num_epochs: 3

@@ -202,8 +202,10 @@ class Driver:
         """For each lane, whether a curriculum has moved between the last two log points."""
         has_levels = getattr(self._env, "level_dtype", None) is not None
         names = [x for x in self.latest() if x.startswith(OPTIONS)] + ["env/level"] * has_levels
-        metrics = join_logs(self._history[-2:]).metrics if names else {}
-        moves = [np.diff(metrics[name][:, -2:]).any(1) for name in names]
+        moves = []
+        if names and self._history:
+            metrics = join_logs(self._history[-2:]).metrics
+            moves = [np.diff(metrics[name][:, -2:]).any(1) for name in names]
         return np.any([np.zeros(len(self._seeds), bool), *moves], axis=0)
 
     def history(self) -> History:

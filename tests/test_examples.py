@@ -5,6 +5,7 @@ from pathlib import Path
 import chex
 import jax
 import numpy as np
+import pytest
 
 import purerl
 from examples import meta_gradient
@@ -26,6 +27,7 @@ def test_ppo_with_an_auxiliary_loss_learns_the_task_and_its_dynamics():
     assert np.all(metrics["prediction_error"][:, -1] < 0.1 * metrics["prediction_error"][:, 0])
 
 
+@pytest.mark.slow
 def test_the_ensemble_learns_again_after_its_reset():
     from examples.ensemble_sac import EnsembleSAC
 

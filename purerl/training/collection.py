@@ -1,6 +1,5 @@
 """Collecting experience: in JAX, and in a simulator outside it with one compiled call a step."""
 
-import itertools
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -20,7 +19,7 @@ from purerl.envs.contract import CheckedEnv, checked_action
 from purerl.envs.hosts.contract import CheckedHost, Sight
 from purerl.envs.hosts.live import StepMetrics, check_not_traced
 from purerl.envs.registry import open_env
-from purerl.fast.host_arrays import stacked
+from purerl.fast.host_arrays import overlapping_observations, stacked
 from purerl.fast.keys import iteration_keys
 from purerl.fast.packing import size_in_bytes
 from purerl.fast.predraw import unroll_predrawn
@@ -140,12 +139,8 @@ def stack_rows(rows: list[Row]) -> Row:
         is_on_accelerator = isinstance(leaves[0], jax.Array) and jax.default_backend() != "cpu"
         return jnp.stack(leaves) if is_on_accelerator else stacked(leaves)
 
-    pairs = itertools.pairwise(rows)
-    if type(rows[0]["obs"]) is np.ndarray and all(b["obs"] is a["next_obs"] for a, b in pairs):
-        # Images are most of a rollout's bytes, so both fields are views of one array.
-        seen = stacked([rows[0]["obs"], *(row["next_obs"] for row in rows)])
-        rest = [row | {"obs": None, "next_obs": None} for row in rows]
-        return jax.tree.map(stack, *rest) | {"obs": seen[:-1], "next_obs": seen[1:]}
+    if seen := overlapping_observations(rows):
+        return jax.tree.map(stack, *(row | dict.fromkeys(seen) for row in rows)) | seen
     return jax.tree.map(stack, *rows)
 
 
